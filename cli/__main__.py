@@ -1,0 +1,3 @@
+from profdb.cli.main import main
+
+main()

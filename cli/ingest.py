@@ -1,0 +1,138 @@
+"""`profdb ingest`."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import profdb
+from profdb.cli.options import (
+    Commit,
+    Db,
+    Format,
+    Labels,
+    Metrics,
+    Output,
+    StartedAt,
+    Workload,
+    connect,
+    moment,
+    numbers,
+    pairs,
+)
+from profdb.cli.output import as_rows, print_machine_readable, print_rows, say
+
+_LISTED = 10
+
+
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders or archives.")],
+    run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: from the path]")] = None,
+    workload: Workload = None,
+    label: Labels = None,
+    metric: Metrics = None,
+    commit: Commit = None,
+    started_at: StartedAt = None,
+    host: Annotated[str | None, typer.Option(help="The host, where the files name none. [default: this one]")] = None,
+    rank: Annotated[int | None, typer.Option(help="The rank of every file, whatever they say.")] = None,
+    rank_offset: Annotated[int, typer.Option(help="Added to every rank, for hosts that each count from 0.")] = 0,
+    expect_ranks: Annotated[int | None, typer.Option(help="The run is incomplete until it has so many.")] = None,
+    step_marker: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Slices whose name matches are steps; a group gives the number.")
+    ] = None,
+    time_unit: Annotated[str, typer.Option(metavar="us|ns", help="Simulators write ns where µs belong.")] = "us",
+    rollups_only: Annotated[bool, typer.Option("--rollups-only", help="Keep the sums and not the events.")] = False,
+    jobs: Annotated[int | None, typer.Option(help="How many processes read. [default: the cores]")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail a source that has lost any input.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be read, and write nothing.")] = False,
+    output: Output = Format.table,
+    db: Db = None,
+) -> None:
+    """Load a job's profiler output as a run.
+
+    Example: profdb ingest ./output --run nightly-42 --workload resnet50 --label batch=256
+    """
+    with connect(db) as database, progress_bar() as progress:
+        report = database.ingest(
+            *paths,
+            run=run,
+            workload=workload,
+            labels=pairs(label, "--label"),
+            metrics=numbers(metric),
+            commit=commit,
+            started_at=moment(started_at),
+            host=host,
+            rank=rank,
+            rank_offset=rank_offset,
+            expect_ranks=expect_ranks,
+            step_marker=step_marker,
+            time_unit=time_unit,
+            rollups_only=rollups_only,
+            jobs=jobs,
+            strict=strict,
+            dry_run=dry_run,
+            progress=progress,
+        )
+    if not print_machine_readable(report, report.sources, output) and dry_run:
+        print_rows(as_rows(report.sources, ["path", "format", "rank", "action"]), output)
+    summarise(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int, str], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    from profdb.text import printable
+
+    columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    # Without a thread of its own the bar holds no lock while workers are forked.
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=None)
+
+        def show(done: int, total: int, path: str) -> None:
+            bar.update(task, completed=done, total=total, description=printable(path[-50:]), refresh=True)
+
+        yield show
+
+
+def summarise(report: "profdb.IngestReport") -> None:
+    """What was loaded, skipped and lost."""
+    problems = [problem for source in report.sources if source.action != "failed" for problem in source.problems]
+    _list("Warning", report.warnings)
+    _list("Skipped", [f"{s.path}: {s.reason}." for s in report.sources if s.action == "skipped"], most=3)
+    _list("Not read", [f"{s.path}: {s.reason}" for s in report.sources if s.action == "unsupported"])
+    for severity, title in (("warning", "Warning"), ("error", "Lost")):
+        found = [p for p in problems if p.severity == severity]
+        _list(title, [p.message + (f" ({p.count:,} times)" if p.count > 1 else "") for p in found])
+    _list("Failed", [source.reason for source in report.failed] + report.unreadable, most=100)
+    if report.run is None:
+        seen = f" Passed over: {_some(report.ignored)}." if report.ignored else ""
+        say(f"Error: no profiler output that profdb reads was found, so no run was made.{seen}")
+        return
+    actions = Counter(source.action for source in report.sources)
+    counts = ", ".join(f"{count} {action}" for action, count in sorted(actions.items(), key=lambda item: -item[1]))
+    fresh = [source for source in report.sources if source.action in ("loaded", "replaced")]
+    ranks = len({source.rank for source in fresh} - {None})
+    new = f"; {sum(s.slices for s in fresh):,} slices of {ranks} rank{'s' * (ranks != 1)}" if fresh else ""
+    other = f" Not profiler output: {_some(report.ignored)}." if report.ignored else ""
+    say(f"Run {report.run}: {len(report.sources)} source{'s' * (len(report.sources) != 1)} ({counts}){new}.{other}")
+
+
+def _list(title: str, messages: list[str], most: int = _LISTED) -> None:
+    for message in messages[:most]:
+        say(f"{title}: {message}")
+    if len(messages) > most:
+        say(f"{title}: {len(messages) - most} more; --format json lists all.")
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

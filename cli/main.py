@@ -1,0 +1,56 @@
+"""The `profdb` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import profdb
+from profdb.cli import database, ingest, runs, search
+from profdb.cli.options import Db, remember_db
+from profdb.cli.output import say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"profdb {profdb.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    db: Db = None,
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Keep accelerator profiles in SQL tables: search them, compare them, see what got slower.
+
+    Start with: profdb ingest ./output
+    """
+    remember_db(db)
+
+
+for _command in (ingest.ingest, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql):
+    app.command()(_command)
+app.add_typer(database.app, name="db")
+
+
+def main() -> None:
+    # The linear algebra library would start a thread per core that nothing here uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="profdb")
+    except profdb.ProfdbError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    say(f"Error: {message}")
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Tables, views, engines and bulk loading: the only package that knows SQLite from PostgreSQL."""

@@ -1,0 +1,53 @@
+"""Writing and deleting a source's rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from profdb.db.columns import Columns, length
+from profdb.db.store import Store
+from profdb.db.tables import metadata, runs
+from profdb.db.tables.events import EVENT_TABLES
+
+
+def load(
+    store: Store,
+    connection: sa.Connection,
+    source_id: int,
+    batches: Iterable[tuple[str, Columns | list[dict[str, Any]]]],
+    *,
+    events: bool = True,
+) -> None:
+    """Load batches of columns or of rows. Rows without a `seq` are numbered as they come."""
+    counts: dict[str, int] = {}
+    for name, batch in batches:
+        table = metadata.tables[name]
+        if not events and table in EVENT_TABLES:
+            continue
+        if isinstance(batch, dict):
+            if length(batch):
+                store.backend.load_columns(connection, table, source_id, batch)
+        elif batch:
+            names = list(dict.fromkeys(key for row in batch for key in row))
+            rows: Iterable[Sequence[Any]] = ((source_id, *map(row.get, names)) for row in batch)
+            numbered = "seq" in table.c and "seq" not in names
+            if numbered:
+                rows = ((*row, seq) for seq, row in enumerate(rows, counts.get(name, 0)))
+                counts[name] = counts.get(name, 0) + len(batch)
+            store.backend.load_rows(connection, table, ["source_id", *names, *["seq"] * numbered], rows)
+
+
+def delete_sources(store: Store, connection: sa.Connection, source_ids: Sequence[int]) -> None:
+    if source_ids:
+        store.backend.delete_events(connection, source_ids)
+    for source_id in source_ids:
+        connection.execute(runs.source.delete().where(runs.source.c.id == source_id))
+
+
+def set_pairs(connection: sa.Connection, table: sa.Table, run_id: int, pairs: Mapping[str, object]) -> None:
+    """Set a run's labels or metrics. None removes one."""
+    for key, value in pairs.items():
+        connection.execute(table.delete().where(table.c.run_id == run_id, table.c.key == key))
+        if value is not None:
+            connection.execute(table.insert().values(run_id=run_id, key=key, value=value))

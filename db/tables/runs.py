@@ -1,0 +1,146 @@
+"""Runs, their sources, and what went wrong reading them."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from profdb.db.types import boolean, integer, moment, real, small_integer, text
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+
+def _owner(table: str) -> sa.Column[int]:
+    return sa.Column(f"{table}_id", sa.Integer, sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
+
+
+def source_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
+    """A table whose rows belong to one source and go with it. Without a key they are numbered in file order."""
+    numbered = [integer("seq", "Position in the source, from 0.", required=True)] if key == ("seq",) else []
+    return sa.Table(
+        name,
+        metadata,
+        _owner("source"),
+        *numbered,
+        *columns,
+        sa.PrimaryKeyConstraint("source_id", *key),
+        sqlite_with_rowid=False,
+    )
+
+
+store_format = sa.Table(
+    "store_format",
+    metadata,
+    small_integer("version", required=True, primary_key=True, autoincrement=False),
+    small_integer("oldest_client", "The oldest format version whose clients may use this database.", required=True),
+)
+
+run = sa.Table(
+    "run",
+    metadata,
+    small_integer("id", required=True, primary_key=True),
+    text("uuid", "Stays the same when the run is renamed or copied.", required=True, unique=True),
+    text("name", required=True, unique=True),
+    text("workload", "What was trained. Runs of one workload form a history."),
+    text("commit_sha", "The commit that was run."),
+    text("command", "The job's command line, where `profdb run` started it."),
+    text("origin", "Stands for the job that a default name was made for."),
+    moment("started_at", "`--started-at`, else the trace's own time, else the files'.", required=True),
+    boolean("start_given", required=True),
+    moment("ingested_at", "When a source was last loaded.", required=True),
+    small_integer("expected_ranks", "`--expect-ranks`."),
+    boolean("pinned", "`prune` leaves the run alone.", required=True),
+    boolean("excluded", "The run is never part of a baseline.", required=True),
+    moment("pruned_at", "When the run's events were dropped."),
+    sa.Index(None, "workload", "started_at"),
+    sqlite_autoincrement=True,
+)
+
+run_label = sa.Table(
+    "run_label",
+    metadata,
+    _owner("run"),
+    text("key", "The label's name.", required=True),
+    text("value", "Its value.", required=True),
+    sa.PrimaryKeyConstraint("run_id", "key"),
+)
+
+run_metric = sa.Table(
+    "run_metric",
+    metadata,
+    _owner("run"),
+    text("key", "The metric's name.", required=True),
+    real("value", "Its value.", required=True),
+    sa.PrimaryKeyConstraint("run_id", "key"),
+)
+
+# A row stands here from the start of an ingest to its end, so a killed ingest leaves its run incomplete.
+open_ingest = sa.Table(
+    "open_ingest",
+    metadata,
+    _owner("run"),
+    text("key", "Stands for the host and the command, so that running it again closes the row.", required=True),
+    text("host", required=True),
+    moment("started_at", required=True),
+    sa.PrimaryKeyConstraint("run_id", "key"),
+)
+
+source = sa.Table(
+    "source",
+    metadata,
+    small_integer("id", required=True, primary_key=True),
+    _owner("run"),
+    text("path", "The file, relative to the folder that was ingested.", required=True),
+    integer("rank", "The process of the job that the source describes."),
+    text("host", "The host that the files name, else `--host`, else the one that ingested them.", required=True),
+    text("device", "The device id on that host."),
+    text("device_model", "The accelerator's model."),
+    integer("world_size", "How many ranks the job had, as the source tells."),
+    text("format", "The reader.", required=True),
+    text("status", "`ok`, `partial`, `failed`, `skipped` or `unsupported`.", required=True),
+    text("reason", "Why the source is failed, skipped or unsupported."),
+    text("clock", "`epoch` or `device`: what the source's times count from."),
+    text("origin", "The absolute path at ingest.", required=True),
+    text("fingerprint", "A hash of the content, the reader's version and the options.", required=True),
+    text("content_hash", "A hash of the first file alone, which recognises that file after it has grown."),
+    integer("content_bytes", "The length that `content_hash` covers."),
+    real("modified", "The first file's date, in seconds since the epoch.", required=True),
+    text("fact", "Sources of one rank with the same fact tell the same thing, and only one is loaded."),
+    small_integer("coarseness", "Among those, the lowest is the most exact.", required=True),
+    integer("size_bytes", "The size of the source's files.", required=True),
+    integer("cycle_khz", "The frequency of the device's cycle counter."),
+    integer("start_ns", "The start of the first slice."),
+    integer("end_ns", "The end of the last slice."),
+    integer("slices", "How many slices were read.", required=True),
+    boolean("has_events", "False after `prune` or with `--rollups-only`.", required=True),
+    moment("started_at", required=True),
+    boolean("start_in_trace", "False where `started_at` is only the file's date.", required=True),
+    moment("ingested_at", "When the source was loaded.", required=True),
+    sa.UniqueConstraint("run_id", "path", "rank", "host"),
+    sa.CheckConstraint("status IN ('ok', 'partial', 'failed', 'skipped', 'unsupported')", name="status"),
+    sqlite_autoincrement=True,
+)
+
+problem = source_table(
+    "problem",
+    text("code", "A stable name for the kind of problem.", required=True),
+    text("severity", "`info` is normal, `warning` was repaired, `error` is lost input.", required=True),
+    integer("count", "How often it occurred.", required=True),
+    text("message", "The place and cause of the first one.", required=True),
+    sa.CheckConstraint("severity IN ('info', 'warning', 'error')", name="severity"),
+    key=("code",),
+)
+
+setting = source_table(
+    "setting",
+    text("key", "`version.…`, `profiler.…`, or another fact that the files state.", required=True),
+    text("value", "Its value, as text.", required=True),
+    key=("key",),
+)

@@ -1,0 +1,62 @@
+"""Views of queues, memory, communication, tensors and the vendors' own tables."""
+
+from profdb.db.tables import details as t
+from profdb.db.views.definition import Field, fact_view, plain_view, stored
+
+_STEPS = "NOT t.is_average"
+_PER_STEP = ("is_average", "op_name")
+
+VIEWS = [
+    plain_view("v_graph_op", "An operator of the compiled graph, whether it ran or not.", t.graph_op),
+    plain_view("v_aicpu_task", "A task of an Ascend AI CPU.", t.aicpu_task),
+    plain_view("v_op_type_stat", "A row of MindSpore's totals per operator type.", t.op_type_stat),
+    plain_view("v_op_detail", "A row of MindSpore's GPU or CPU operator table.", t.op_detail),
+    plain_view("v_gpu_activity", "A row of MindSpore's CUDA activity table.", t.gpu_activity),
+    plain_view("v_op_flops", "An operator's arithmetic.", t.flops, "t.name IS NOT NULL"),
+    plain_view("v_flops_summary", "The whole model's arithmetic.", t.flops, "t.name IS NULL", without=("name",)),
+    plain_view("v_step_collective", "A collective in an Ascend step trace.", t.step_collective, "t.step IS NOT NULL"),
+    plain_view("v_step_stage", "A step of MindSpore's cluster analysis.", t.step_stage, "t.step IS NOT NULL"),
+    plain_view("v_queue_sample", "A sample of an input queue.", t.queue_sample),
+    plain_view("v_queue_time", "The time to fetch or push one batch.", t.queue_time),
+    plain_view("v_pipeline_op", "An operator of the input pipeline.", t.pipeline_op),
+    plain_view("v_cpu_sample", "A sample of CPU use.", t.cpu_sample),
+    plain_view("v_memory_summary", "A capture's memory figures.", t.memory_summary),
+    plain_view("v_memory_graph", "A graph in MindSpore's memory profile.", t.memory_graph),
+    plain_view("v_memory_node", "A node of such a graph, and a point of its memory curve.", t.memory_node),
+    plain_view("v_memory_tensor", "A tensor, and the nodes at which it is alive.", t.memory_tensor),
+    plain_view("v_memory_sample", "A sample of memory in use.", t.memory_sample),
+    plain_view("v_memory_allocation", "An allocation.", t.memory_allocation),
+    plain_view(
+        "v_communication", "A step's communication.", t.communication, f"{_STEPS} AND t.op_name IS NULL", _PER_STEP
+    ),
+    plain_view(
+        "v_communication_op",
+        "A collective in a step.",
+        t.communication,
+        f"{_STEPS} AND t.op_name IS NOT NULL",
+        ("is_average",),
+    ),
+    plain_view("v_link", "A link's traffic in a step.", t.link, f"{_STEPS} AND t.op_name IS NULL", _PER_STEP),
+    plain_view(
+        "v_link_op",
+        "A link's traffic in one collective.",
+        t.link,
+        f"{_STEPS} AND t.op_name IS NOT NULL",
+        ("is_average",),
+    ),
+    plain_view("v_ipu_event", "An IPU event, in file order.", t.ipu_event, without=("record",)),
+    fact_view(
+        "v_ipu_tensor",
+        "A tensor in an IPU transfer.",
+        t.ipu_tensor,
+        [
+            Field("seq", "t.event_seq", "integer", "The transfer's `seq` in `v_ipu_event`."),
+            *stored("e", t.ipu_event, "type"),
+            *stored("t", t.ipu_tensor, "name", "size_bytes"),
+            Field("position", "t.seq", "integer", "Position in the source, from 0."),
+        ],
+        "THEN JOIN ipu_event e ON e.source_id = t.source_id AND e.seq = t.event_seq",
+        key=("position",),
+    ),
+    plain_view("v_tensor_stat", "A dumped tensor, in file order.", t.tensor_stat),
+]

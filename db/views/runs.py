@@ -1,0 +1,86 @@
+"""Views of runs, ranks, sources and problems."""
+
+import sqlalchemy as sa
+
+from profdb.db.tables import runs
+from profdb.db.views.definition import RANK, RUN, SOURCE_ID, SOURCES, Field, View, fact_view, plain_view, stored
+
+_LOADED = "s.status IN ('ok', 'partial')"
+_RANKS = f"(SELECT count(DISTINCT s.rank) FROM source s WHERE s.run_id = r.id AND {_LOADED})"
+_STATUS = (
+    f"CASE WHEN EXISTS (SELECT 1 FROM open_ingest i WHERE i.run_id = r.id) OR r.expected_ranks > {_RANKS} "
+    "THEN 'incomplete' ELSE 'complete' END"
+)
+_DAMAGED = (
+    "(SELECT count(*) FROM source s WHERE s.run_id = r.id AND (s.status IN ('partial', 'failed') "
+    "OR EXISTS (SELECT 1 FROM problem p WHERE p.source_id = s.id AND p.severity = 'error')))"
+)
+
+
+def _pairs(table: sa.Table, doc: str) -> View:
+    fields = (RUN, *stored("t", table, "key", "value"))
+    return View(f"v_{table.name}", doc, fields, f"run r\nJOIN {table.name} t ON t.run_id = r.id", ("key",))
+
+
+VIEWS = [
+    View(
+        "v_run",
+        "A run.",
+        (
+            RUN,
+            *stored("r", runs.run, "uuid", "workload", "commit_sha", "started_at", "ingested_at"),
+            Field(
+                "status",
+                _STATUS,
+                "text",
+                "`incomplete` while an ingest is unfinished or `--expect-ranks` is not met, else `complete`.",
+            ),
+            Field(
+                "world_size",
+                "coalesce((SELECT max(s.world_size) FROM source s WHERE s.run_id = r.id), r.expected_ranks)",
+                "integer",
+                "How many ranks the job had, if the files or `--expect-ranks` tell.",
+            ),
+            Field("ranks_present", _RANKS, "integer", "How many ranks are loaded."),
+            Field("damaged_sources", _DAMAGED, "integer", "How many sources lost input."),
+            *stored("r", runs.run, "pinned", "excluded", "pruned_at", "command"),
+        ),
+        "run r",
+        ("run",),
+    ),
+    _pairs(runs.run_label, "A label of a run."),
+    _pairs(runs.run_metric, "A number given with `--metric`."),
+    View(
+        "v_rank",
+        "A rank. It has two rows if two hosts claim it.",
+        (
+            RUN,
+            RANK,
+            *stored("s", runs.source, "host"),
+            Field("device", "min(s.device)", "text", "The device id on that host."),
+            Field("device_model", "min(s.device_model)", "text", "The accelerator's model."),
+        ),
+        f"{SOURCES}\nWHERE {_LOADED} AND s.rank IS NOT NULL\nGROUP BY r.name, s.rank, s.host",
+        ("rank", "host"),
+    ),
+    View(
+        "v_source",
+        "A file, or the few files that only make sense together.",
+        (
+            RUN,
+            SOURCE_ID,
+            *stored("s", runs.source, "path", "format", "status", "clock", "rank", "host", "device", "reason"),
+            *stored("s", runs.source, "size_bytes", "slices", "start_ns", "end_ns", "has_events", "ingested_at"),
+        ),
+        SOURCES,
+        ("path", "source_id"),
+    ),
+    fact_view(
+        "v_problem",
+        "A kind of problem in a source.",
+        runs.problem,
+        [*stored("s", runs.source, "path"), *stored("t", runs.problem, "code", "severity", "count", "message")],
+        key=("code",),
+    ),
+    plain_view("v_setting", "A version, profiler setting or other fact that a source states.", runs.setting),
+]

@@ -1,0 +1,1 @@
+"""Finding profiler files, reading them, rolling them up and loading them."""

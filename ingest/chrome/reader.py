@@ -1,0 +1,86 @@
+"""Reads one Chrome trace: pieces to the decoders, their results to the assembly, what they refuse to the salvager."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from profdb.ingest.chrome import dialects
+from profdb.ingest.chrome.assembly import Assembly
+from profdb.ingest.chrome.decoder import Decoded, Decoder, decode_in_worker
+from profdb.ingest.chrome.events import SiteKey, parse_json
+from profdb.ingest.chrome.pieces import Piece, open_trace
+from profdb.ingest.chrome.salvage import Salvager, repair
+from profdb.ingest.files import InputFile
+from profdb.ingest.problems import Problems
+from profdb.ingest.recording import Recording
+from profdb.ingest.workers import in_order, process_pool
+
+PARALLEL_FROM_BYTES = 8 << 20
+_MOST_WORKERS = 6
+"""More decoders than this only wait for the one process that assembles."""
+
+
+def read_trace(file: InputFile, recording: Recording, only_source: int | None = None) -> dict[SiteKey, int]:
+    """Record a trace's events. Returns its sites, for readers that know more about them."""
+    problems = recording.problems
+    settings = (3 if recording.options.time_unit == "us" or only_source is not None else 0, only_source)
+    before, pieces = open_trace(file, problems)
+    decoder, assembly, salvager = Decoder(*settings), Assembly(recording), Salvager(problems)
+
+    def salvage(text: bytes, offset: int, *, final: bool = False) -> None:
+        if events := salvager.feed(text, offset, final=final):
+            decoded = decoder.decode(events)
+            assert decoded, "the salvager returns valid events only"
+            assembly.learn(decoded)
+            assembly.add(decoded)
+
+    expansion = 10 if file.compressed else 1
+    jobs = min(recording.jobs, _MOST_WORKERS) if file.size * expansion >= PARALLEL_FROM_BYTES else 1
+    for piece, decoded in _decoded(pieces, decoder, settings, jobs):
+        if decoded:
+            assembly.learn(decoded)
+        if decoded and salvager.idle:
+            assembly.add(decoded)
+        else:
+            salvage(piece.read(), piece.offset)
+        recording.advance(piece.size // expansion)
+    salvage(b"", 0, final=True)
+    assembly.finish()
+
+    header = {} if before is None else parse_header(before, salvager.after_list, problems)
+    dialects.classify(recording, assembly.sites)
+    dialects.apply_header(recording, header, has_memory=bool(assembly.memory))
+    assembly.add_memory_samples()
+    for source in dialects.exported_sources(header):
+        if source["id"] == only_source:
+            dialects.apply_export(recording, source)
+    return assembly.sites
+
+
+def _decoded(
+    pieces: Iterator[Piece], decoder: Decoder, settings: tuple[int, int | None], jobs: int
+) -> Iterator[tuple[Piece, Decoded | None]]:
+    if jobs == 1:
+        yield from ((piece, decoder.decode(piece.read())) for piece in pieces)
+        return
+    with process_pool(jobs) as pool:
+        yield from in_order(pool, partial(decode_in_worker, settings), pieces, ahead=4 * jobs)
+
+
+def parse_header(before: bytes, after: bytes | None, problems: Problems) -> dict[str, Any]:
+    """The keys around the event list."""
+    if after is None or not after.strip():
+        if after is None and "truncated" not in problems.found:
+            problems.add("truncated", "the file ends before its list of events does. Every whole event was kept.")
+        after = b"}"
+    for text in (before + b"[]" + after, repair(before + b"[]" + after)):
+        try:
+            header = parse_json(text)[0]
+        except (ValueError, RecursionError):
+            continue
+        return header if isinstance(header, dict) else {}
+    problems.add("bad_header", "the keys beside traceEvents are not valid JSON. Only the rank and base time were read.")
+    rank = re.search(rb'"distributedInfo"\s*:\s*\{[^{}]{0,999}?"rank"\s*:\s*(\d{1,9})', before + after)
+    base = re.search(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})\b(?=\s*[,}])', before + after)
+    return {"distributedInfo": {"rank": rank and int(rank[1])}, "baseTimeNanoseconds": base and int(base[1])}

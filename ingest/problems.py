@@ -1,0 +1,65 @@
+"""Every way in which input can be lost or repaired. Users query these codes, so they never change."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["info", "warning", "error"]
+
+CODES: dict[str, tuple[Severity, str]] = {
+    "unfinished_slice": ("info", "A slice or task began and never ended. It is kept without a duration."),
+    "unmatched_end": ("info", "An end has no begin, which lies before the capture."),
+    "half_flow": ("info", "A flow has a start or a finish, but not both."),
+    "launch_not_captured": ("info", "Device work whose launch lies outside the capture belongs to no step."),
+    "unfinished_step": ("info", "The capture ends inside a step."),
+    "unknown_event": ("info", "An event or record is of a type that profdb does not store."),
+    "repeated_events": ("info", "Events that repeat others in the source were left out."),
+    "unnamed_task": ("info", "The log does not say which operator a task ran."),
+    "repaired_json": ("warning", "An event was not valid JSON and was repaired."),
+    "repaired_text": ("warning", "Bytes that are not UTF-8, or NUL characters, were replaced by U+FFFD."),
+    "negative_duration": ("warning", "A slice ends before it begins. It is kept without a duration."),
+    "renumbered_steps": ("warning", "Step numbers repeat within the source, so its steps are numbered in order."),
+    "ambiguous_task": ("warning", "Two operators claim one task id, so its tasks are left unnamed."),
+    "missing_context": ("warning", "A file that adds names or steps to this source is missing or unreadable."),
+    "rank_conflict": ("warning", "Another host also claims this rank. Both are kept."),
+    "rounded_times": ("warning", "A spreadsheet rounded the start times. The durations are whole."),
+    "shapes_not_summed": ("warning", "There are too many distinct input shapes to sum them all."),
+    "bad_event": ("error", "An event cannot be read and is lost."),
+    "bad_row": ("error", "A line or row cannot be read and is lost."),
+    "bad_record": ("error", "A binary record cannot be read and is lost."),
+    "bad_header": ("error", "The keys beside a trace's events cannot be read."),
+    "lost_records": ("error", "The device's record counter jumps, or a slice of the log is missing."),
+    "truncated": ("error", "The file is cut short. What stands before the cut is kept."),
+    "unreadable": ("error", "Nothing in the source can be read."),
+    "replacement_failed": ("error", "The file changed and cannot be read. The rows of its earlier version are kept."),
+}
+
+
+@dataclass
+class Problem:
+    code: str
+    severity: Severity
+    count: int
+    message: str
+    """The file, the place and the cause of the first occurrence."""
+
+
+class Problems:
+    """The problems of one source, one entry to a code."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.found: dict[str, Problem] = {}
+
+    def add(self, code: str, cause: str = "", *, place: str = "", count: int = 1, path: str = "") -> None:
+        if not count:
+            return
+        if code in self.found:
+            self.found[code].count += count
+            return
+        severity, explanation = CODES[code]
+        where = ", ".join(part for part in (path or self.path, place) if part)
+        self.found[code] = Problem(code, severity, count, f"{where}: {cause or explanation}")
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.found.values() if problem.severity == "error"]

@@ -1,0 +1,93 @@
+"""An external sort of a source's slices: by start, then the longer first, then in the order they were read."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from profdb.db.columns import NULL, Columns, Ints, column, concatenate, length, take
+from profdb.db.errors import InputError
+from profdb.ingest.limits import TIME_NS
+from profdb.ingest.recording import Recording
+from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.groups import group_starts, order_by
+from profdb.ingest.spool import Spool
+
+BUCKET_SLICES = 131_072
+
+
+class Buckets:
+    def __init__(self, recording: Recording, catalog: Catalog, observe: Callable[[Columns], None]) -> None:
+        """Deal the slices into buckets, showing each batch to `observe` on the way."""
+        self._recording = recording
+        spools = [recording.events["slice"], recording.events["single_slice"]]
+        edges = _edges(recording.start_samples, recording.time_offset_ns)
+        self._buckets: list[Spool[Columns]] = [Spool(recording.folder / f"bucket-{n}") for n in range(len(edges) + 1)]
+        for batch in chain(*spools):
+            batch = self._checked(batch, catalog)
+            if length(batch):
+                observe(batch)
+                self._deal(batch, edges)
+        for spool in spools:
+            spool.clear()
+
+    def __iter__(self) -> Iterator[Columns]:
+        for bucket in self._buckets:
+            if bucket:
+                slices = concatenate(list(bucket))
+                bucket.clear()
+                order = _time_order(slices["start_ns"], slices["dur_ns"])
+                yield slices if order is None else take(slices, order)
+
+    def _checked(self, batch: Columns, catalog: Catalog) -> Columns:
+        problems = self._recording.problems
+        dropped = catalog.dropped[batch["site_id"]]
+        if dropped.any():
+            problems.add("repeated_events", count=int(dropped.sum()))
+            batch = take(batch, ~dropped)
+        batch["start_ns"] = shifted(batch["start_ns"], self._recording)
+        dur = batch["dur_ns"] = column(batch, "dur_ns")
+        if length(batch) and dur.min() < 0:
+            problems.add("unfinished_slice", count=int((dur == NULL).sum()))
+            problems.add("negative_duration", count=int(((dur < 0) & (dur != NULL)).sum()))
+            batch["dur_ns"] = np.where(dur < 0, NULL, dur)
+        return batch
+
+    def _deal(self, batch: Columns, edges: Ints) -> None:
+        starts = batch["start_ns"]
+        first, last = np.searchsorted(edges, [starts.min(), starts.max()], "right")
+        if first == last:
+            self._buckets[first].append(batch)
+            return
+        places = np.searchsorted(edges, starts, "right")
+        order = order_by(places)
+        for rows in np.split(order, group_starts(places[order])[1:]):
+            self._buckets[places[rows[0]]].append(take(batch, rows))
+
+
+def shifted(times: Ints, recording: Recording) -> Ints:
+    offset = recording.time_offset_ns
+    if len(times) and max(abs(int(times.min()) + offset), abs(int(times.max()) + offset)) > TIME_NS:
+        raise InputError(f"{recording.problems.path}: its times, counted from {offset} ns, are out of range.")
+    return times + offset if offset else times
+
+
+def _edges(samples: list[Ints], offset: int) -> Ints:
+    step = max(1, BUCKET_SLICES // Recording.SAMPLE_EVERY)
+    starts = np.sort(np.concatenate(samples)) if samples else np.zeros(0, np.int64)
+    return np.unique(starts[step::step]) + offset
+
+
+def _time_order(starts: Ints, durs: Ints) -> Ints | None:
+    if (starts[1:] > starts[:-1]).all():
+        return None
+    order = np.argsort(starts, kind="stable")
+    starts = starts[order]
+    same = starts[1:] == starts[:-1]
+    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+    if len(tied):
+        tied_durs = durs[order[tied]]
+        tied_durs = np.where(tied_durs == NULL, max(0, tied_durs.max()) + 1, tied_durs)
+        groups = np.cumsum(~np.r_[False, same][tied])
+        order[tied] = order[tied[order_by(groups, -tied_durs)]]
+    return order

@@ -1,0 +1,104 @@
+"""A source's operators, and its sites' properties as arrays that a column of site ids can index."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+import numpy as np
+
+from profdb.db.columns import Ints, Mask
+from profdb.db.names import storable
+from profdb.ingest import kinds
+from profdb.ingest.recording import Recording, Site
+
+ROLES = (None, "compute", "communication", "memory", "input")
+COMPUTE, COMMUNICATION, MEMORY, INPUT = range(1, 5)
+_SCOPED_KINDS = ("aicore", "gpu_op")
+
+
+class Catalog:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        sites = recording.sites
+        op_ids: dict[tuple[str, str], int] = {}
+        self.op = _ints([op_ids.setdefault((site.kind, storable(site.name)), len(op_ids)) for site in sites])
+        self.ops = [sites[first] for first in np.unique(self.op, return_index=True)[1]]
+        """The first site of each operator."""
+        self._keys = [kinds.op_key(op.name, op.op_type) for op in self.ops]
+        self._roles = [op.role or kinds.role_of(op.kind, op.name) for op in self.ops]
+        firsts: dict[tuple[str, str], int] = {}
+        self.key_op = _ints([firsts.setdefault((op.kind, self._keys[i]), i) for i, op in enumerate(self.ops)])
+        """For each operator, the first one with the same key."""
+
+        kind_ids: dict[str, int] = {}
+        device_ids: dict[str | None, int] = {}
+        self.kind = _ints([kind_ids.setdefault(site.kind, len(kind_ids)) for site in sites])
+        self.track = _ints([site.track for site in sites])
+        self.summed = self._where(lambda site: site.summed and site.kind not in kinds.NOT_WORK and not site.probe)
+        self.role = _ints([ROLES.index(role) for role in self._roles])[self.op]
+        self.device = _ints(
+            [
+                device_ids.setdefault(recording.tracks[site.track].device, len(device_ids)) if 0 < role < INPUT else 0
+                for site, role in zip(sites, self.role.tolist(), strict=True)
+            ]
+        )
+        self.devices = max(1, len(device_ids))
+        self.dropped = self._where(lambda site: site.dropped)
+        self.probe = self._where(lambda site: site.probe)
+        self.marker = self._where(lambda site: site.marks_step)
+        self.nested = self._where(lambda site: site.kind in kinds.NESTED) | self.probe
+        self.launch = self._where(lambda site: site.kind in kinds.LAUNCHES) | self.probe
+        self.launched = self._where(lambda site: site.kind in kinds.LAUNCHED)
+        self.operator = self._where(lambda site: site.kind == "cpu_op") & ~self.marker
+        self.annotation = self._where(lambda site: site.kind == "user_annotation") & ~self.marker
+        self.has_launches = bool(self.launched.any() and self.nested.any())
+        self.used = np.zeros(len(sites), bool)
+        """Sites that have an event or totals. The others are not stored."""
+        self.used[list(recording.totals)] = True
+
+    def write(self, slices: Ints, total_ns: Ints) -> None:
+        recording = self._recording
+        used = self.used | (slices > 0)
+        for track_id in np.unique(self.track[used]).tolist():
+            recording.add("track", id=track_id, **asdict(recording.tracks[track_id]))
+        ops = np.unique(self.op[used])
+        for op_id in np.union1d(ops, self.key_op[ops]).tolist():
+            self._write_op(op_id)
+        recording.flush()
+        for site_id in np.flatnonzero(used).tolist():
+            site = recording.sites[site_id]
+            recording.add(
+                "site",
+                id=site_id,
+                track_id=site.track,
+                op_id=int(self.op[site_id]),
+                category=site.category,
+                shapes=site.shapes,
+                phase=site.phase,
+                hwts_stream_id=site.hwts_stream_id,
+                hwts_task_id=site.hwts_task_id,
+                slices=int(slices[site_id]),
+                total_ns=int(total_ns[site_id]),
+            )
+
+    def _write_op(self, op_id: int) -> None:
+        op, key = self.ops[op_id], self._keys[op_id]
+        scoped = op.kind in _SCOPED_KINDS
+        self._recording.add(
+            "op",
+            id=op_id,
+            kind=op.kind,
+            name=op.name,
+            op_key=None if key == op.name else key,
+            op_type=op.op_type,
+            role=self._roles[op_id],
+            short_name=op.name.rpartition("/")[2] if scoped else None,
+            subgraph=op.name.partition("/")[0] if scoped and "/" in op.name else None,
+            op_info=op.op_info,
+        )
+
+    def _where(self, test: Callable[[Site], bool]) -> Mask:
+        return np.array([test(site) for site in self._recording.sites], bool)
+
+
+def _ints(values: list[int]) -> Ints:
+    return np.array(values, np.int64)

@@ -1,0 +1,57 @@
+"""Instants, counter samples and flow points, which are stored in the order they were read."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profdb.db.columns import Columns, Ints, concatenate, length
+from profdb.ingest.recording import Recording
+from profdb.ingest.rollup.buckets import shifted
+from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.spool import Lookup, Spool
+
+_BATCH_ROWS = 131_072
+
+
+def write_points(recording: Recording, catalog: Catalog) -> None:
+    for table in ("instant", "counter_sample", "flow_point"):
+        written = 0
+        for batch in _joined(recording.events[table]):
+            batch["ts_ns"] = shifted(batch["ts_ns"], recording)
+            batch["seq"] = np.arange(written, written + length(batch))
+            written += length(batch)
+            catalog.used[batch["site_id"]] = True
+            recording.output.append((table, batch))
+    _count_half_flows(recording)
+
+
+def _joined(spool: Spool[Columns]) -> Iterator[Columns]:
+    waiting: list[Columns] = []
+    for batch in spool:
+        waiting.append(batch)
+        if sum(map(length, waiting)) >= _BATCH_ROWS:
+            yield concatenate(waiting)
+            waiting = []
+    if waiting:
+        yield concatenate(waiting)
+
+
+def _count_half_flows(recording: Recording) -> None:
+    """Match starts with finishes by category and id."""
+    flows: dict[str | None, int] = {}
+    group = np.array([flows.setdefault(s.category, len(flows)) if s.phase else -1 for s in recording.sites], np.int64)
+    starting = np.array([site.phase == "s" for site in recording.sites], bool)
+    sides = {
+        (n, side): Lookup(recording.folder / f"flows-{n}-{side}") for n in flows.values() for side in (True, False)
+    }
+
+    def ids() -> Iterator[tuple[int, bool, Ints]]:
+        for batch in _joined(recording.events["flow_point"]):
+            which = group[batch["site_id"]] * 2 + starting[batch["site_id"]]
+            for part in np.flatnonzero(np.bincount(which)).tolist():
+                yield part // 2, bool(part % 2), batch["flow_id"][which == part]
+
+    for flow, side, found in ids():
+        sides[flow, side].add(found)
+    halves = sum(int((~sides[flow, not side].find(found)["found"]).sum()) for flow, side, found in ids())
+    recording.problems.add("half_flow", count=halves)

@@ -1,0 +1,1 @@
+"""Searches, analyses, comparisons and exports. They read the database and never a profiler file."""

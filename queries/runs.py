@@ -1,0 +1,188 @@
+"""Finding, listing, editing and deleting runs."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from profdb.db import loading
+from profdb.db.errors import RunNotFoundError, UsageError
+from profdb.db.names import check_run_name, check_text, is_storable
+from profdb.db.store import Store
+from profdb.db.tables import runs
+from profdb.db.views import VIEWS
+
+_RUN = runs.run.c
+
+
+@dataclass(frozen=True)
+class Run:
+    run: str
+    """Its name."""
+    workload: str | None
+    started_at: datetime
+    status: str
+    ranks_present: int
+    commit_sha: str | None
+    labels: dict[str, str]
+    metrics: dict[str, float]
+    world_size: int | None
+    damaged_sources: int
+    pinned: bool
+    excluded: bool
+    pruned_at: datetime | None
+    ingested_at: datetime
+    command: str | None
+    uuid: str
+
+
+@dataclass(frozen=True)
+class RunRef:
+    id: int
+    name: str
+
+
+def resolve(connection: sa.Connection, reference: str) -> RunRef:
+    """A name, `latest` (the one ingested last), `WORKLOAD@latest`, `WORKLOAD@~N` or `WORKLOAD@COMMIT`."""
+    query = sa.select(_RUN.id, _RUN.name).limit(1)
+    workload, at, which = reference.rpartition("@")
+    if not is_storable(reference):
+        query = query.where(sa.false())
+    elif at:
+        query = query.where(_RUN.workload == workload).order_by(_RUN.started_at.desc(), _RUN.id.desc())
+        if re.fullmatch(r"~[0-9]{1,9}", which):
+            query = query.offset(int(which[1:]))
+        elif which != "latest":
+            query = query.where(_RUN.commit_sha == _commit(connection, workload, which))
+    elif reference == "latest":
+        query = query.order_by(_RUN.ingested_at.desc(), _RUN.id.desc())
+    else:
+        query = query.where(_RUN.name == reference)
+    found = connection.execute(query).first()
+    if found is None:
+        recent = connection.execute(sa.select(_RUN.name).order_by(_RUN.id.desc()).limit(5)).scalars().all()
+        hint = f"The newest are {', '.join(recent)}; `profdb runs` lists all." if recent else "The database has none."
+        raise RunNotFoundError(f"There is no run {reference[:200]!r}. {hint}")
+    return RunRef(*found)
+
+
+def _commit(connection: sa.Connection, workload: str, prefix: str) -> str:
+    known = connection.execute(sa.select(_RUN.commit_sha).where(_RUN.workload == workload).distinct()).scalars()
+    commits = sorted(commit for commit in known if commit and prefix and commit.startswith(prefix))
+    if len(commits) > 1 and prefix not in commits:
+        raise UsageError(f"{prefix} starts several commits of {workload}: {', '.join(commits[:5])}.")
+    return str(commits[0]) if commits else ""
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    workload: str | None = None
+    labels: Mapping[str, str] | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    names: Sequence[str] | None = None
+
+    def clauses(self) -> list[sa.ColumnElement[bool]]:
+        for text in (self.workload, *(self.labels or {}), *(self.labels or {}).values()):
+            check_text(text)
+        label = runs.run_label.c
+        found = [
+            _RUN.id.in_(sa.select(label.run_id).where(label.key == key, label.value == value))
+            for key, value in (self.labels or {}).items()
+        ]
+        given: list[tuple[object, Any]] = [
+            (self.workload, lambda: _RUN.workload == self.workload),
+            (self.since, lambda: _RUN.started_at >= self.since),
+            (self.until, lambda: _RUN.started_at <= self.until),
+            (self.names, lambda: _RUN.name.in_(self.names or ())),
+        ]
+        return [*found, *(clause() for value, clause in given if value is not None)]
+
+
+def list_runs(connection: sa.Connection, chosen: RunFilter, limit: int | None = None, offset: int = 0) -> list[Run]:
+    """The newest first."""
+    if limit is not None and not 0 < limit < 2**31:
+        raise UsageError(f"The limit must be at least 1, not {limit}.")
+    view = VIEWS["v_run"].table
+    newest = (_RUN.started_at.desc(), _RUN.id.desc())
+    ids = sa.select(_RUN.id).where(*chosen.clauses()).order_by(*newest).limit(limit).offset(offset)
+    query = sa.select(_RUN.id, view).join(view, view.c.run == _RUN.name).where(_RUN.id.in_(ids)).order_by(*newest)
+    pairs: dict[tuple[str, int], dict[str, Any]] = {}
+    for table in (runs.run_label, runs.run_metric):
+        for run_id, key, value in sorted(
+            map(tuple, connection.execute(sa.select(table).where(table.c.run_id.in_(ids))))
+        ):
+            pairs.setdefault((table.name, run_id), {})[key] = value
+    return [
+        Run(
+            **{name: value for name, value in row._asdict().items() if name != "id"},
+            labels=pairs.get(("run_label", row.id), {}),
+            metrics=pairs.get(("run_metric", row.id), {}),
+        )
+        for row in connection.execute(query)
+    ]
+
+
+def describe(connection: sa.Connection, name: str) -> Run:
+    return list_runs(connection, RunFilter(names=[name]))[0]
+
+
+def edit(
+    store: Store,
+    reference: str,
+    changes: dict[str, Any],
+    labels: Mapping[str, str | None],
+    metrics: Mapping[str, float | None],
+    *,
+    complete: bool,
+) -> Run:
+    for text in (*changes.values(), *labels, *labels.values(), *metrics):
+        check_text(text if isinstance(text, str) else None)
+    if not all(value is None or math.isfinite(value) for value in metrics.values()):
+        raise UsageError("A metric must be a finite number.")
+    with store.writing() as connection:
+        store.backend.lock(connection, "runs")
+        run = resolve(connection, reference)
+        name = changes.get("name", run.name)
+        if name != run.name:
+            check_run_name(name)
+            if connection.execute(sa.select(_RUN.id).where(_RUN.name == name)).first():
+                raise UsageError(f"There is a run {name!r} already.")
+        changes = {key: None if value == "" else value for key, value in changes.items()}
+        changes |= {"start_given": True} if "started_at" in changes else {}
+        if complete:
+            changes["expected_ranks"] = None
+            connection.execute(runs.open_ingest.delete().where(runs.open_ingest.c.run_id == run.id))
+        if changes:
+            connection.execute(runs.run.update().where(_RUN.id == run.id).values(changes))
+        loading.set_pairs(connection, runs.run_label, run.id, labels)
+        loading.set_pairs(connection, runs.run_metric, run.id, metrics)
+        return describe(connection, name)
+
+
+def delete(store: Store, reference: str) -> str:
+    with store.writing() as connection:
+        run = resolve(connection, reference)
+        # Locking the row waits for a source that is being loaded, whose events would else stay behind.
+        connection.execute(sa.select(_RUN.id).where(_RUN.id == run.id).with_for_update())
+        loading.delete_sources(store, connection, source_ids(connection, run))
+        connection.execute(runs.run.delete().where(_RUN.id == run.id))
+    store.reclaim_space()
+    return run.name
+
+
+def source_ids(connection: sa.Connection, run: RunRef) -> list[int]:
+    source = runs.source.c
+    return list(connection.execute(sa.select(source.id).where(source.run_id == run.id).order_by(source.id)).scalars())
+
+
+def ranks_of_device(connection: sa.Connection, run: RunRef, device_id: str) -> list[int]:
+    """The ranks on a device with this id. A rank whose files name no device goes by its own number."""
+    source = runs.source.c
+    query = sa.select(source.rank, sa.func.min(source.device)).where(source.run_id == run.id, source.rank.is_not(None))
+    devices = connection.execute(query.group_by(source.rank).order_by(source.rank))
+    return [rank for rank, device in devices if device_id == (str(rank) if device is None else device)]
