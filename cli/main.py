@@ -1,5 +1,7 @@
 """The `profdb` command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -40,11 +42,19 @@ app.add_typer(database.app, name="db")
 def main() -> None:
     # The linear algebra library would start a thread per core that nothing here uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and batches make many objects and few cycles, so the collector's usual pace only costs time.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    run_app(app)
+
+
+def run_app(commands: typer.Typer) -> None:
+    """Errors that a user can cause end in a message and an exit status."""
     try:
-        app(prog_name="profdb")
+        commands(prog_name="profdb")
     except profdb.ProfdbError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:

@@ -1,10 +1,10 @@
 """What a reader writes into: the same few kinds of record, whatever the format."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -19,7 +19,15 @@ from profdb.ingest.problems import Problem, Problems
 from profdb.ingest.spool import Spool
 
 Row = dict[str, Any]
-Output = Spool[tuple[str, Columns | list[Row]]]
+Batch = tuple[str, Columns | list[Row]]
+"""A table's name, and rows for it."""
+
+
+class Output(Protocol):
+    def __iter__(self) -> Iterator[Batch]: ...
+
+    def clear(self) -> None: ...
+
 
 _BUFFERED_ROWS = 20_000
 _REMEMBERED_ARG_SETS = 300_000
@@ -131,7 +139,7 @@ class Recording:
         self.time_offset_ns = 0
         """Added to the times of all events."""
         self.empty_reason = "it holds no profile data"
-        self.output: Output = Spool(folder / "output")
+        self.output: Spool[Batch] = Spool(folder / "output")
         self.events: dict[str, Spool[Columns]] = {
             name: Spool(folder / name) for name in ("slice", "single_slice", "instant", "counter_sample", "flow_point")
         }

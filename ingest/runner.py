@@ -19,10 +19,10 @@ from profdb.ingest.registry import finders
 from profdb.ingest.report import IngestReport, SourceReport
 from profdb.ingest.scratch import scratch_folder
 from profdb.ingest.source import Inventory, Source
-from profdb.ingest.staging import stage
+from profdb.ingest.staging import READING_ERRORS, failure, stage
 from profdb.ingest.storing import rank_of, store_source
 from profdb.ingest.walk import list_files
-from profdb.ingest.workers import can_start_workers, in_order, process_pool
+from profdb.ingest.workers import WORKER_DIED, can_start_workers, in_order, process_pool
 
 Progress = Callable[[int, int, str], None]
 """Called with the bytes done, the bytes in all, and the source in hand."""
@@ -87,8 +87,8 @@ class Ingest:
         else:
             self._load_all(changed)
             for file in (file for file in unknown if file.origin in formats):
-                failure = Staged.failure(f"{file.path}, byte 0: it is no longer in the format {formats[file.origin]}.")
-                self._store(Source(formats[file.origin], [file]), failure)
+                garbled = Staged.failure(f"{file.path}, byte 0: it is no longer in the format {formats[file.origin]}.")
+                self._store(Source(formats[file.origin], [file]), garbled)
         writing = ledger.run_id is not None and bool(result.sources) and not self._options.dry_run
         for source, staged in self._listed:
             (self._store if writing else self._report)(source, staged)
@@ -126,7 +126,7 @@ class Ingest:
             for telling, staged in self._staged(tellings):
                 self._load(telling, staged)
         except BrokenProcessPool:
-            raise ProfdbError("A worker process was killed, perhaps for memory. Run the same command again.") from None
+            raise ProfdbError(WORKER_DIED) from None
 
     def _staged(self, tellings: list[Telling]) -> Iterator[tuple[Telling, Staged]]:
         """Many files go to a process each; a file that outweighs the others is spread over all of them."""
@@ -177,9 +177,17 @@ class Ingest:
         self._progress(self._done, self._total, telling[0].path)
 
     def _store(self, source: Source, staged: Staged) -> None:
-        self._result.sources.append(store_source(self._ledger, source, self._fingerprints.of(source), staged))
-        if staged.folder:
-            shutil.rmtree(staged.folder, ignore_errors=True)
+        store = partial(store_source, self._ledger, source, self._fingerprints.of(source))
+        try:
+            self._result.sources.append(store(staged))
+        except READING_ERRORS as error:
+            # A large source is still being rolled up while it loads.
+            self._result.sources.append(store(failure(source, staged, error)))
+        finally:
+            if staged.output is not None:
+                staged.output.clear()
+            if staged.folder:
+                shutil.rmtree(staged.folder, ignore_errors=True)
 
     def _report(self, source: Source, staged: Staged) -> None:
         rank = rank_of(source, staged, self._options)

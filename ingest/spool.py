@@ -1,7 +1,7 @@
 """Temporary storage on disk, which is what keeps memory flat."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -18,6 +18,8 @@ class Spool(Generic[T]):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offsets: list[int] = []
+        self.on_append: Callable[[int], None] | None = None
+        """Is told each new item's offset, once another process can read it there."""
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -26,10 +28,15 @@ class Spool(Generic[T]):
         with self._path.open("ab") as stream:
             self._offsets.append(stream.tell())
             pickle.dump(item, stream, protocol=5)
+        if self.on_append:
+            self.on_append(self._offsets[-1])
 
     def __getitem__(self, place: int) -> T:
+        return self.read_at(self._offsets[place])
+
+    def read_at(self, offset: int) -> T:
         with self._path.open("rb") as stream:
-            stream.seek(self._offsets[place])
+            stream.seek(offset)
             item: T = pickle.load(stream)
             return item
 

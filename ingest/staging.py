@@ -5,16 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from profdb.db.errors import InputError
+from profdb.ingest import overlap
 from profdb.ingest.options import Options
 from profdb.ingest.recording import Recording, Staged
 from profdb.ingest.rollup import roll_up
 from profdb.ingest.source import Source
+
+READING_ERRORS = (InputError, OSError, MemoryError)
 
 
 def stage(
     source: Source, options: Options, scratch: Path, jobs: int = 1, advance: Callable[[int], None] | None = None
 ) -> Staged:
     assert source.read
+    _keep_freed_memory()
     recording = Recording(source.path, Path(tempfile.mkdtemp(dir=scratch)), options, jobs)
     recording.advance = advance or recording.advance
     recording.facts.device = source.device
@@ -23,29 +27,37 @@ def stage(
     try:
         source.read(source, recording)
         recording.flush()
-        if problems.errors and options.strict:
-            raise InputError(f"{problems.errors[0].message} With --strict, none of the source was loaded.")
-        if problems.errors and recording.is_empty:
+        if problems.errors and (options.strict or recording.is_empty):
+            cause = problems.errors[0].message.removesuffix(" The other rows were kept.")
             raise InputError(
-                f"{problems.errors[0].message.removesuffix(' The other rows were kept.')} Nothing is left."
+                f"{cause} {'Nothing in it can be read' if recording.is_empty else '--strict loads none of it'}."
             )
         if recording.is_empty:
             staged.reason = recording.empty_reason
             return staged
-        roll_up(recording)
-    except InputError as error:
-        return _failed(staged, str(error))
-    except OSError as error:
-        if error.filename in (str(file.location) for file in source.files):
-            return _failed(staged, f"{source.path}: {error.strerror}.")
-        cause = f"{error.strerror} in the temporary folder {scratch.parent}. Set TMPDIR to a folder with more room."
-        return _failed(staged, f"{source.path}: {cause}")
-    except MemoryError:
-        return _failed(staged, f"{source.path}: there is not enough memory to read it.")
-    staged.output, staged.problems = recording.output, list(problems.found.values())
-    staged.status = "partial" if problems.errors else "ok"
+        if overlap.is_worthwhile(recording):
+            staged.output = overlap.Overlapped(recording, staged)
+        else:
+            roll_up(recording)
+            staged.output = recording.output
+    except READING_ERRORS as error:
+        return failure(source, staged, error)
+    staged.status, staged.problems = "partial" if problems.errors else "ok", list(problems.found.values())
     return staged
 
 
-def _failed(staged: Staged, message: str) -> Staged:
+def failure(source: Source, staged: Staged, error: Exception) -> Staged:
+    if isinstance(error, MemoryError):
+        message = f"{source.path}: there is not enough memory to read it."
+    elif not isinstance(error, OSError):
+        message = str(error)
+    elif error.filename in (str(file.location) for file in source.files):
+        message = f"{source.path}: {error.strerror}."
+    else:
+        message = f"{source.path}: {error.strerror} in {tempfile.gettempdir()}. Set TMPDIR to a folder with more room."
     return Staged.failure(message, staged.facts, staged.folder)
+
+
+def _keep_freed_memory() -> None:
+    """glibc maps and unmaps every large array anew until it has seen a larger one freed. That is a tenth of the time."""
+    bytes(30 << 20)

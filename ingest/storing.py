@@ -78,12 +78,16 @@ class _Transaction:
         if row["status"] in LOADED:
             for rival in rivals:
                 self._demote(rival)
-            self._note_rank_conflict()
         insert = runs.source.insert().values(row | ({"id": reserved_id} if reserved_id else {}))
         source_id = self._connection.execute(insert.returning(_SOURCE.id)).scalar_one()
+        if self._staged.output is not None:
+            loading.load(store, self._connection, source_id, self._staged.output, events=row["has_events"])
+            # Only now is it certain that the roll-up has finished.
+            row |= _extent(source, self._staged)
+            self._connection.execute(runs.source.update().where(_SOURCE.id == source_id).values(row))
+            self._note_rank_conflict()
         problems = [asdict(problem) | {"message": storable(problem.message)} for problem in self._staged.problems]
         loading.load(store, self._connection, source_id, [("problem", problems)])
-        loading.load(store, self._connection, source_id, self._staged.output or (), events=row["has_events"])
         self._ledger.changed = True
         return self._report(row["status"] if row["status"] not in LOADED else "replaced" if kept else "loaded")
 
@@ -153,10 +157,22 @@ class _Transaction:
         )
 
 
-def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: Staged) -> dict[str, Any]:
+def _extent(source: Source, staged: Staged) -> dict[str, Any]:
     facts = staged.facts
     on_epoch = facts.start_ns is not None and facts.start_ns >= _EPOCH_FROM_NS
     own_start = facts.start_ns if on_epoch else facts.started_ns
+    return {
+        "clock": None if facts.start_ns is None else "epoch" if on_epoch else "device",
+        "start_ns": facts.start_ns,
+        "end_ns": facts.end_ns,
+        "slices": facts.slices,
+        "started_at": datetime.fromtimestamp(own_start / 1e9 if own_start else source.file.modified, UTC),
+        "start_in_trace": bool(own_start),
+    }
+
+
+def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: Staged) -> dict[str, Any]:
+    facts = staged.facts
     row = {
         "run_id": ledger.run_id,
         "path": source.path,
@@ -168,7 +184,6 @@ def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: 
         "format": source.format,
         "status": staged.status,
         "reason": staged.reason or None,
-        "clock": None if facts.start_ns is None else "epoch" if on_epoch else "device",
         "origin": source.origin,
         "fingerprint": fingerprint.whole,
         "content_hash": fingerprint.content_hash,
@@ -178,12 +193,8 @@ def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: 
         "coarseness": source.coarseness,
         "size_bytes": source.size,
         "cycle_khz": facts.cycle_khz,
-        "start_ns": facts.start_ns,
-        "end_ns": facts.end_ns,
-        "slices": facts.slices,
         "has_events": not ledger.options.rollups_only,
-        "started_at": datetime.fromtimestamp(own_start / 1e9 if own_start else source.file.modified, UTC),
-        "start_in_trace": bool(own_start),
+        **_extent(source, staged),
         "ingested_at": datetime.now(UTC),
     }
     row |= _NOT_LOADED if staged.output is None else {}

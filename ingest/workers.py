@@ -15,12 +15,14 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+WORKER_DIED = "A worker process was killed, perhaps for memory. Run the same command again."
+
 
 @contextmanager
 def process_pool(size: int) -> Iterator[ProcessPoolExecutor]:
     # A fork starts at once and needs no `if __name__ == "__main__"` in the user's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(size, context, initializer=_serve, initargs=(os.getpid(),))
+    pool = ProcessPoolExecutor(size, context, initializer=serve, initargs=(os.getpid(),))
     try:
         yield pool
     finally:
@@ -45,7 +47,7 @@ def in_order(
         yield done, future.result()
 
 
-def _serve(parent: int) -> None:
+def serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

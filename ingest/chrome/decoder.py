@@ -3,6 +3,7 @@
 import os
 from array import array
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -92,7 +93,7 @@ class Decoder:
         # Text with a MARK of its own must not be taken for a template that looks the same.
         digests = list(map(xxh3_128_digest, templates)) if marked else [xxh3_128_digest(t, 1) for t in templates]
         known = self._ids
-        ids = np.fromiter(map(known.get, digests, [-1] * len(digests)), np.int64, len(digests))
+        ids = np.frombuffer(array("q", map(known.get, digests, repeat(-1))), np.int64)
         for row in np.flatnonzero(ids < 0).tolist():
             digest = digests[row]
             if digest not in known:
@@ -129,20 +130,28 @@ class Decoder:
         return self._args[args]
 
     def _fill(self, ids: Ints, firsts: Ints, numbers: Ints) -> None:
-        table = self._table()[ids].T
+        table, places = self._table().ravel(), ids * _WIDTH
 
         def values(name: str, rows: Ints) -> Ints:
-            slots = table[_SLOTS + FIELDS.index(name)][rows]
-            return np.where(slots < 0, table[_VALUES + FIELDS.index(name)][rows], numbers[firsts[rows] + slots])
+            cells = places.take(rows) + FIELDS.index(name)
+            slots, written = table.take(cells + _SLOTS), table.take(cells + _VALUES)
+            return (
+                written
+                if slots.max(initial=-1) < 0
+                else np.where(slots < 0, written, numbers.take(firsts.take(rows) + slots))
+            )
 
+        codes = table.take(places + _TABLE)
         for code, (name, columns) in _COLUMNS.items():
-            rows = np.flatnonzero(table[_TABLE] == code)
+            rows = np.flatnonzero(codes == code)
             if len(rows):
-                batch = {"site_id": table[_SITE][rows], "arg_set": table[_ARGS][rows]}
+                batch = {"site_id": table.take(places[rows] + _SITE), "arg_set": table.take(places[rows] + _ARGS)}
                 batch |= {column: values(source, rows) for column, source in columns.items()}
                 self._result.batches[name] = {c: v for c, v in batch.items() if v.max() != NULL}
 
-        rows = np.flatnonzero(table[_SPECIAL])
+        rows = np.flatnonzero(table.take(places + _SPECIAL))
+        if not len(rows):
+            return
         samples: list[tuple[int, int, float]] = []
         fields = np.stack([values(name, rows) for name in FIELDS], axis=1).tolist()
         for row, number, found in zip(rows.tolist(), ids[rows].tolist(), fields, strict=True):

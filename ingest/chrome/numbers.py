@@ -5,8 +5,6 @@ number becomes `0` and blanks, and its key's first letter becomes MARK, so the t
 Anything unusual (a sign, an exponent, too many digits) is left in place for the template's parser.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,7 +48,7 @@ def lift(text: bytearray, time_power: int) -> Ints:
     """Blank the numbers out and return them in text order, times multiplied by 10**time_power and rounded."""
     octets = np.frombuffer(text, np.uint8)
     words: Words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
-    colons, keys = _find_keys(text, octets, words)
+    colons, keys = _find_keys(octets, words)
     is_time = keys < len(TIME_KEYS)
     starts = colons + 1
     starts += octets[starts] == ord(" ")
@@ -80,11 +78,11 @@ def lift(text: bytearray, time_power: int) -> Ints:
     return values.view(np.int64)
 
 
-def _find_keys(text: bytearray, octets: NDArray[np.uint8], words: Words) -> tuple[Ints, Ints]:
+def _find_keys(octets: NDArray[np.uint8], words: Words) -> tuple[Ints, Ints]:
     """The colon after each key that we lift, and which key it is."""
     colons = np.flatnonzero(octets == ord(":"))
-    pairs: NDArray[Any] = np.ndarray(len(text) - 1, "<u2", text, strides=(1,))
-    colons = colons[_KEY_ENDINGS.take(pairs[colons - 3])]
+    endings = octets.take(colons - 2).astype(np.uint16) << 8 | octets.take(colons - 3)
+    colons = colons.compress(_KEY_ENDINGS.take(endings))
     before = words[colons - 8]
     keys = np.full(len(colons), -1)
     for number, key in enumerate(_KEYS):

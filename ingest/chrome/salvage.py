@@ -168,4 +168,10 @@ def _repair_quotes(text: bytes) -> bytes:
     """Let a string run to the quote that the next key or a closing brace follows."""
     if len(text) > 1 << 16:
         return text
-    return repair(_LOOSE_VALUE.sub(lambda v: v[0] if _is_valid(b'"%s"' % v[2]) else v[1] + _literal(v[2]), text))
+
+    def mended(value: re.Match[bytes]) -> bytes:
+        # A value that holds a key, or a phase that is no letter, shows another fault, which this would hide.
+        hides_fault = re.search(rb'"\s*:', value[2]) or text.endswith(b'"ph"', 0, value.start())
+        return value[0] if hides_fault or _is_valid(b'"%s"' % value[2]) else value[1] + _literal(value[2])
+
+    return repair(_LOOSE_VALUE.sub(mended, text))

@@ -12,7 +12,7 @@ from profdb.ingest.rollup.buckets import Buckets
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.launches import Launches
 from profdb.ingest.rollup.nesting import Nesting
-from profdb.ingest.rollup.points import write_points
+from profdb.ingest.rollup.points import count_half_flows, write_points
 from profdb.ingest.rollup.statistics import Statistics
 from profdb.ingest.rollup.steps import StepFinder, Steps
 from profdb.ingest.spool import Spool
@@ -23,6 +23,8 @@ _WORKING_COLUMNS = ("step_place", "launched_by")
 def roll_up(recording: Recording) -> None:
     """Write everything that a reader recorded into `recording.output`."""
     catalog = Catalog(recording)
+    # First, so that a loader which runs beside this has work while the slices are sorted.
+    write_points(recording, catalog)
     finder = StepFinder(recording, catalog)
     buckets = Buckets(recording, catalog, finder.observe)
     steps = finder.steps()
@@ -51,7 +53,7 @@ def roll_up(recording: Recording) -> None:
         finish(slices)
     waiting.clear()
 
-    write_points(recording, catalog)
+    count_half_flows(recording)
     statuses = steps.statuses(breakdown.slices, breakdown.device_slices)
     catalog.write(statistics.site_slices, statistics.site_total_ns)
     steps.write(recording, statuses)

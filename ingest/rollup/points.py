@@ -22,7 +22,6 @@ def write_points(recording: Recording, catalog: Catalog) -> None:
             written += length(batch)
             catalog.used[batch["site_id"]] = True
             recording.output.append((table, batch))
-    _count_half_flows(recording)
 
 
 def _joined(spool: Spool[Columns]) -> Iterator[Columns]:
@@ -36,7 +35,7 @@ def _joined(spool: Spool[Columns]) -> Iterator[Columns]:
         yield concatenate(waiting)
 
 
-def _count_half_flows(recording: Recording) -> None:
+def count_half_flows(recording: Recording) -> None:
     """Match starts with finishes by category and id."""
     flows: dict[str | None, int] = {}
     group = np.array([flows.setdefault(s.category, len(flows)) if s.phase else -1 for s in recording.sites], np.int64)

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+SOURCES := $(shell find $(wildcard api capture cli db ingest migrations queries samples web) -type f -not -name '*.pyc' | sort)
+DEMO := build/demo
+
+.PHONY: demo test lint format docs bench clean FORCE
+
+demo: .venv/linked
+	rm -rf $(DEMO)
+	$(BIN)/python -m profdb.samples $(DEMO)
+
+test: .venv/linked .venv/tools
+	$(BIN)/pytest -n auto
+
+lint: .venv/linked .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+docs: .venv/linked .venv/tools
+	$(BIN)/python tools/reference.py
+
+bench: .venv/linked .venv-peers/installed
+	$(BIN)/python benchmarks/run.py --peers .venv-peers/bin/python $(ARGS)
+
+clean:
+	rm -rf .venv .venv-* build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# A strict editable install links each file, so it is made again whenever the list of files changes.
+.venv/sources: FORCE | $(BIN)/python
+	@echo '$(SOURCES)' | cmp -s - $@ && test -d build || echo '$(SOURCES)' > $@
+
+.venv/linked: .venv/sources pyproject.toml constraints.txt
+	$(PIP) --editable . --config-settings editable_mode=strict
+	$(BIN)/python -m compileall -q build/__editable__*
+	touch $@
+
+.venv/tools: pyproject.toml constraints.txt | .venv/linked
+	$(PIP) $$($(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups']['dev'])")
+	touch $@
+
+.venv-peers/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@

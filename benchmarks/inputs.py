@@ -1,0 +1,58 @@
+"""The large inputs. They are generated once and kept in the benchmark's folder."""
+
+import shutil
+from dataclasses import replace
+
+from isal import igzip
+
+from profdb.samples import ascend, pytorch
+
+LAYERS = 96
+JOB = pytorch.Job(layers=LAYERS, world_size=8)
+EVENTS_PER_STEP = LAYERS * (pytorch.EVENTS_PER_LAYER + 7) + 9
+
+
+def made(path, make):
+    if not path.exists():
+        print(f"Writing {path.name} …", flush=True)
+        draft = path.with_name(f"{path.name}.draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        make(draft)
+        draft.rename(path)
+    return path
+
+
+def trace(folder, events, form="plain"):
+    """A folder with one PyTorch trace: plain, gzip or one-line."""
+    job = replace(JOB, steps=-(-events // EVENTS_PER_STEP), one_line=form == "one-line")
+
+    def make(draft):
+        if form != "gzip":
+            pytorch.write_trace(draft / "rank0.json", job)
+            return
+        with (
+            (trace(folder, events) / "rank0.json").open("rb") as plain,
+            igzip.open(draft / "rank0.json.gz", "wb") as packed,
+        ):
+            shutil.copyfileobj(plain, packed, 1 << 22)
+
+    return made(folder / f"trace-{events}-{form}", make)
+
+
+def ranks(folder, count, events):
+    def make(draft):
+        for rank in range(count):
+            pytorch.write_trace(
+                draft / f"rank{rank}.json", replace(JOB, steps=-(-events // EVENTS_PER_STEP), rank=rank)
+            )
+
+    return made(folder / f"ranks-{count}-{events}", make)
+
+
+def hwts(folder, records):
+    """As in real logs, about one task in eleven has a name."""
+    shape = {"operators": 200, "unnamed": 2000}
+    return made(
+        folder / f"hwts-{records}", lambda draft: ascend.write_job(draft, step_count=-(-records // 4400), **shape)
+    )

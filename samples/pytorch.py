@@ -1,0 +1,191 @@
+"""A PyTorch trace of a made-up model, laid out as Kineto writes it: host operators, then device work, then names."""
+
+import json
+import random
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_ELEMENTWISE = (
+    "void at::native::vectorized_elementwise_kernel<4, at::native::{0}Functor<float>, at::detail::Array<char*, 3> >"
+    "(int, at::native::{0}Functor<float>, at::detail::Array<char*, 3>)"
+)
+_GEMM = (
+    "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_{0}_align4>(cutlass_80_tensorop_s1688gemm_{0}_align4::Params)"
+)
+_NORM = (
+    "void at::native::(anonymous namespace)::{0}_kernel<float, float>(int, float, float const*, float const*, "
+    "float const*, float*, float*, float*)"
+)
+# The outer operator, the one that launches, the kernel, and its usual microseconds.
+_FORWARD = [
+    ("aten::layer_norm", "aten::native_layer_norm", _NORM.format("vectorized_layer_norm"), 60),
+    ("aten::linear", "aten::addmm", _GEMM.format("128x256_32x3_tn"), 420),
+    ("aten::matmul", "aten::bmm", _GEMM.format("128x128_32x4_nn"), 180),
+    ("aten::softmax", "aten::_softmax", _NORM.format("softmax_warp_forward"), 110),
+    ("aten::gelu", "aten::gelu_", _ELEMENTWISE.format("Gelu"), 70),
+    ("aten::add", "aten::add_", _ELEMENTWISE.format("Add"), 40),
+]
+_BACKWARD = [
+    ("GeluBackward0", "aten::gelu_backward", _ELEMENTWISE.format("GeluBackward"), 90),
+    ("SoftmaxBackward0", "aten::_softmax_backward_data", _NORM.format("softmax_warp_backward"), 130),
+    ("AddmmBackward0", "aten::mm", _GEMM.format("256x128_32x3_nt"), 780),
+    ("NativeLayerNormBackward0", "aten::native_layer_norm_backward", _NORM.format("layer_norm_grad_input"), 100),
+]
+_ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
+_LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+_HOST, _DEVICE, _COMPUTE_STREAM, _NCCL_STREAM = 41230, 0, 7, 20
+EVENTS_PER_LAYER = 7 * (len(_FORWARD) + len(_BACKWARD))
+
+
+@dataclass(frozen=True)
+class Job:
+    steps: int = 8
+    layers: int = 4
+    rank: int = 0
+    world_size: int = 1
+    seed: int = 0
+    slower: Mapping[str, float] = field(default_factory=dict)
+    """Factors on the kernels of these launching operators; "" stands for all of them."""
+    input_wait_us: int = 40
+    all_reduce_us: int = 300
+    noise: float = 0.02
+    started_ns: int = 1_790_000_000 * 10**9
+    device_model: str = "NVIDIA A100-SXM4-80GB"
+    memory_events: bool = False
+    one_line: bool = False
+
+
+def write_trace(path: Path, job: Job) -> int:
+    """Returns the number of events."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    header = {
+        "schemaVersion": 1,
+        "deviceProperties": [{"id": _DEVICE, "name": job.device_model, "totalGlobalMem": 80 << 30}],
+        "distributedInfo": {"backend": "nccl", "rank": job.rank, "world_size": job.world_size},
+        "record_shapes": 1,
+    }
+    names = [("process_name", _HOST, 0, "python"), ("process_name", _DEVICE, 0, f"GPU {_DEVICE}")]
+    names += [("thread_name", _HOST, _HOST, "main")]
+    names += [("thread_name", _DEVICE, stream, f"stream {stream}") for stream in (_COMPUTE_STREAM, _NCCL_STREAM)]
+    simulation = _Simulation(job)
+    with path.open("w") as trace, tempfile.TemporaryFile("w+", dir=path.parent) as device_part:
+        trace.write(json.dumps(header)[:-1] + ', "traceEvents": [')
+        for number in range(job.steps):
+            for stream, events in zip((trace, device_part), simulation.step(number), strict=True):
+                text = "".join(events)
+                stream.write(text.replace("\n", "") if job.one_line else text)
+        device_part.seek(0)
+        shutil.copyfileobj(device_part, trace)
+        metadata = [{"name": n, "ph": "M", "ts": 0, "pid": p, "tid": t, "args": {"name": v}} for n, p, t, v in names]
+        trace.write(json.dumps(metadata)[1:] + f', "displayTimeUnit": "ms", "baseTimeNanoseconds": {job.started_ns}}}')
+    return simulation.events + len(names)
+
+
+def _us(ns: int) -> str:
+    return f"{ns // 1000}.{ns % 1000:03}"
+
+
+class _Simulation:
+    """The host launches ahead of the device, and waits for it at the end of each step."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._random = random.Random(job.seed * 1000 + job.rank)
+        self._now = 4_200_000_000_000_000
+        self._free_at = dict.fromkeys((_COMPUTE_STREAM, _NCCL_STREAM), 0)
+        self._operators = self._launches = self._sequence = 0
+        self._host: list[str] = []
+        self._device: list[str] = []
+        self.events = 0
+
+    def step(self, number: int) -> tuple[list[str], list[str]]:
+        job, start = self._job, self._now
+        self._host, self._device = [], []
+        self._operator("user_annotation", _LOADER, start + 2000, self._vary(job.input_wait_us), "")
+        self._launch("aten::to", "aten::copy_", "Memcpy HtoD (Pinned -> Device)", 90, 0, "gpu_memcpy")
+        for layer in range(job.layers):
+            for operator in _FORWARD:
+                self._launch(*operator, layer)
+            self._memory(layer + 1)
+        for layer in reversed(range(job.layers)):
+            for outer, inner, kernel, usual_us in _BACKWARD:
+                self._launch(f"autograd::engine::evaluate_function: {outer}", inner, kernel, usual_us, layer)
+            self._memory(layer)
+            if job.world_size > 1:
+                self._free_at[_NCCL_STREAM] = max(self._free_at.values())
+                self._launch("c10d::allreduce_", "record_param_comms", _ALL_REDUCE, job.all_reduce_us, layer)
+        self._now = max(self._now, *self._free_at.values()) + 5000
+        self._operator("user_annotation", f"ProfilerStep#{number + 1}", start, self._now - start, "")
+        self._host.insert(0, self._host.pop())
+        self.events += len(self._host) + len(self._device)
+        return self._host, self._device
+
+    def _vary(self, microseconds: float) -> int:
+        return max(1, round(microseconds * 1000 * self._random.gauss(1, self._job.noise)))
+
+    def _operator(self, category: str, name: str, start: int, dur: int, more: str) -> None:
+        self._operators += 1
+        self._now = max(self._now, start + dur)
+        self._host.append(
+            f'\n  {{\n    "ph": "X", "cat": "{category}", "name": "{name}", "pid": {_HOST}, "tid": {_HOST},\n'
+            f'    "ts": {_us(start)}, "dur": {_us(dur)},\n    "args": {{\n      "External id": {self._operators},'
+            f'"Record function id": 0, {more}"Ev Idx": {self._operators - 1}\n    }}\n  }},'
+        )
+
+    def _memory(self, layers_alive: int) -> None:
+        if self._job.memory_events:
+            held = (6 << 30) + layers_alive * (40 << 30) // self._job.layers
+            args = {"Total Reserved": 48 << 30, "Total Allocated": held, "Device Id": _DEVICE, "Device Type": 1}
+            self._host.append(
+                f'\n  {{"ph": "i", "cat": "cpu_instant_event", "s": "t", "name": "[memory]", "pid": {_HOST}, '
+                f'"tid": {_HOST}, "ts": {_us(self._now)}, "args": {json.dumps(args)}}},'
+            )
+
+    def _launch(self, outer: str, inner: str, kernel: str, usual_us: int, layer: int, category: str = "kernel") -> None:
+        start, width = self._now + 1500, 1024 + 64 * layer
+        length = self._vary(14) + 6000
+        self._sequence += 1
+        shapes = (
+            f'"Concrete Inputs": ["", "", "1"], "Input type": ["float", "float", "Scalar"], '
+            f'"Input Strides": [[{512 * width}, {width}, 1], [{width}, 1], []], '
+            f'"Input Dims": [[32, 512, {width}], [{width}, {width}], []], '
+        )
+        self._operator(
+            "cpu_op", outer, start, length, f'{shapes}"Sequence number": {self._sequence}, "Fwd thread id": 0, '
+        )
+        self._operator(
+            "cpu_op", "aten::empty", start + 300, 900, f'"Concrete Inputs": ["[32, 512, {width}]", "6", "0"], '
+        )
+        self._operator("cpu_op", inner, start + 1500, length - 2000, shapes)
+
+        self._launches += 1
+        stream = _NCCL_STREAM if kernel == _ALL_REDUCE else _COMPUTE_STREAM
+        call = start + 2000
+        begin = max(call + 6000, self._free_at[stream] + 1000)
+        slower = self._job.slower
+        dur = self._vary(usual_us * slower.get(inner, 1) * (slower.get("", 1) if stream == _COMPUTE_STREAM else 1))
+        self._free_at[stream] = begin + dur
+        ids = f'"External id": {self._operators}, "correlation": {self._launches}'
+        details = (
+            f'"queued": 0, "registers per thread": {32 + len(kernel) % 96}, "shared memory": {width * 48}, '
+            f'"blocks per SM": {width / 108:.6f}, "warps per SM": {width / 27:.6f}, "grid": [{width}, 4, 1], '
+            '"block": [128, 1, 1], "est. achieved occupancy %": 25'
+            if category == "kernel"
+            else f'"bytes": 2097152, "memory bandwidth (GB/s)": {2097152 / dur}'
+        )
+        host, device = f'"pid": {_HOST}, "tid": {_HOST}', f'"pid": {_DEVICE}, "tid": {stream}'
+        runtime = "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync"
+        self._device += [
+            f'\n  {{\n    "ph": "X", "cat": "{category}", "name": "{kernel}", {device},\n'
+            f'    "ts": {_us(begin)}, "dur": {_us(dur)},\n    "args": {{\n      {ids},\n'
+            f'      "device": {_DEVICE}, "context": 1, "stream": {stream},\n      {details}\n    }}\n  }},',
+            f'\n  {{\n    "ph": "f", "id": {self._launches}, {device}, "ts": {_us(begin)},\n'
+            '    "cat": "ac2g", "name": "ac2g", "bp": "e"\n  },',
+            f'\n  {{\n    "ph": "X", "cat": "cuda_runtime", "name": "{runtime}", {host},\n'
+            f'    "ts": {_us(call)}, "dur": {_us(length - 3000)},\n    "args": {{\n      {ids}, "cbid": 211\n    }}\n  }},',
+            f'\n  {{\n    "ph": "s", "id": {self._launches}, {host}, "ts": {_us(call)},\n'
+            '    "cat": "ac2g", "name": "ac2g"\n  },',
+        ]

@@ -1,0 +1,114 @@
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import postgres
+import pytest
+from hypothesis import HealthCheck, settings
+
+import profdb
+from profdb.cli.main import app, run_app
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+BACKENDS = ["sqlite", "postgresql"]
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("PROFDB_TESTS_NEED_SERVERS") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def server():
+    if not postgres.find_binaries():
+        unavailable("PostgreSQL is not installed (no initdb was found), so its tests were skipped")
+    with postgres.Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def make_url(request, tmp_path_factory):
+    """Makes a database that is migrated and empty, by copying one."""
+    templates = {}
+
+    def blank(backend):
+        if backend == "sqlite":
+            return str(tmp_path_factory.mktemp("db") / "test.sqlite")
+        return request.getfixturevalue("server").create_database()
+
+    def make(backend, *, migrated=True):
+        if not migrated:
+            return blank(backend)
+        if backend not in templates:
+            templates[backend] = blank(backend)
+            with profdb.connect(templates[backend]) as template:
+                template.upgrade()
+        if backend == "sqlite":
+            return str(shutil.copy(templates[backend], blank(backend)))
+        return request.getfixturevalue("server").create_database(templates[backend].rpartition("/")[2])
+
+    return make
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def url(backend, make_url, request):
+    made = make_url(backend)
+    server = request.getfixturevalue("server") if backend == "postgresql" else None
+    yield made
+    if server:
+        server.drop_database(made)
+
+
+@pytest.fixture
+def db(url):
+    """An empty database of each kind."""
+    with profdb.connect(url) as database:
+        yield database
+
+
+@pytest.fixture
+def lite(make_url):
+    """An empty SQLite database, for what does not depend on the kind."""
+    with profdb.connect(make_url("sqlite")) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = Path(__file__).parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("there are no real profiler files beside the checkout")
+    return folder
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs the command line in this process, in a temporary folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PROFDB_URL", raising=False)
+    monkeypatch.setenv("COLUMNS", "100")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["profdb", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            run_app(app)
+        return Finished(ended.value.code or 0, *capsys.readouterr())
+
+    return run
