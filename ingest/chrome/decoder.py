@@ -1,6 +1,7 @@
 """Turns a piece of a trace's event list into columns. This is the part that runs in worker processes."""
 
 import os
+import re
 from array import array
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -16,9 +17,10 @@ from profdb.ingest.chrome.events import FIELDS, SiteKey, Template
 from profdb.ingest.chrome.numbers import MARK, PADDING, lift
 from profdb.ingest.chrome.pieces import Piece
 
-_REMEMBERED_TEMPLATES = 120_000
+_REMEMBERED_TEMPLATES = 200_000
 _REMEMBERED_BYTES = 32 << 20
 _SPLIT = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_BLANKS = re.compile(rb'(\x7f[^"]*": ?"?0) +')
 _TABLE, _LIFTED, _SITE, _ARGS, _SPECIAL, _SLOTS = range(6)
 _VALUES = _SLOTS + len(FIELDS)
 _WIDTH = _VALUES + len(FIELDS)
@@ -71,7 +73,7 @@ class Decoder:
             templates = _SPLIT(body)
         except (msgspec.DecodeError, RecursionError):
             return None
-        if len(self._rows) > _REMEMBERED_TEMPLATES * _WIDTH or self._bytes > _REMEMBERED_BYTES:
+        if len(self._ids) > _REMEMBERED_TEMPLATES or self._bytes > _REMEMBERED_BYTES:
             self._forget()
         self._result = Decoded(os.getpid(), self._fresh, len(templates))
         self._fresh = False
@@ -97,7 +99,12 @@ class Decoder:
         for row in np.flatnonzero(ids < 0).tolist():
             digest = digests[row]
             if digest not in known:
-                known[digest] = self._learn(ev.understand(bytes(templates[row]), *self._settings, marked=marked))
+                # Numbers of different lengths leave different blanks, and the same template otherwise.
+                text = b"".join(_BLANKS.split(templates[row])) if marked else bytes(templates[row])
+                alike = xxh3_128_digest(text, 2 + marked)
+                if alike not in known:
+                    known[alike] = self._learn(ev.understand(text, *self._settings, marked=marked))
+                known[digest] = known[alike]
             ids[row] = known[digest]
         return ids
 

@@ -15,7 +15,7 @@ from profdb.ingest.files import InputFile, as_utf8, wide_encoding
 from profdb.ingest.limits import EVENT_BYTES
 from profdb.ingest.problems import Problems
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 3 << 20
 BOUNDARY = re.compile(rb"\}\s*+,\s*+(?=\{)")
 EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
 _WINDOW = 16 * 1024

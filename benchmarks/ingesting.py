@@ -1,0 +1,104 @@
+"""Time, memory and size of ingest."""
+
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+import inputs
+import measure
+from bench import count, warm
+
+MEMORY_MB = 500
+
+
+def alternating(rounds, *works):
+    """Medians of several programs that take turns, so that a slow minute of the machine hits them all."""
+    times = [[work().seconds for work in works] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def trace(bench):
+    folder = inputs.trace(bench.folder, bench.events) if not bench.real_trace else _alone(bench, bench.real_trace)
+    (file,) = warm(folder).iterdir()
+    what = f"{file.name if bench.real_trace else count(bench.events) + ' events'} ({file.stat().st_size / 1e6:.0f} MB)"
+    before = [bench.ingest(folder).seconds for _ in range(3)]
+    peer = bench.peer("holistic_trace_analysis", folder).seconds
+    ours = statistics.median([*before, *(bench.ingest(warm(folder)).seconds for _ in range(3))])
+    measured = f"{ours:.2f} s; HolisticTraceAnalysis {peer:.1f} s: {peer / ours:.1f}×"
+    bench.report(f"{what} into SQLite", measured, "15×", peer / ours >= 15)
+    share = (bench.folder / "scratch.sqlite").stat().st_size / file.stat().st_size
+    bench.report("its SQLite file", f"{share:.2f} of the input", "a third", share <= 1 / 3)
+    lite, server = alternating(
+        3, lambda: bench.ingest(folder), lambda: bench.ingest(folder, into=bench.fresh("PostgreSQL"))
+    )
+    bench.report("the same into PostgreSQL", f"{server:.2f} s: {server / lite:.2f}× SQLite", "2×", server / lite <= 2)
+    for name, peer_name in (("DuckDB `read_json`", "duckdb_read_json"), ("`json.load`", "json_load")):
+        if file.suffix != ".gz":
+            other = bench.peer(peer_name, file, memory=True)
+            bench.report(
+                f"{name} of it", f"{other.seconds:.1f} s: {other.seconds / ours:.1f}× ours; {other.megabytes:,.0f} MB"
+            )
+
+
+def _alone(bench, path):
+    folder = bench.folder / "real"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    (folder / path.name).symlink_to(path.resolve())
+    return folder
+
+
+def memory(bench):
+    for events in (bench.events, 10 * bench.events):
+        forms = ("plain", "gzip", "one-line")
+        peaks = [bench.ingest(inputs.trace(bench.folder, events, form), memory=True).megabytes for form in forms]
+        measured = ", ".join(f"{form} {peak:.0f} MB" for form, peak in zip(forms, peaks, strict=True))
+        bench.report(f"peak memory at {count(events)} events", measured, f"{MEMORY_MB} MB", max(peaks) <= MEMORY_MB)
+
+
+def scale(bench):
+    small, large = (inputs.trace(bench.folder, events) for events in (bench.events, 10 * bench.events))
+    once = measure.median_of(3, lambda: bench.ingest(warm(small)))
+    store = bench.stores["SQLite", "large"] = bench.fresh("SQLite", "large")
+    first = bench.ingest(warm(large), into=store).seconds
+    what = f"{count(10 * bench.events)} events"
+    bench.report(what, f"{first:.1f} s: {first / once:.1f}× a tenth of them", "12×", first / once <= 12)
+    again = measure.median_of(3, lambda: bench.ingest(warm(large), into=store))
+    bench.report(
+        f"{what} again, unchanged", f"{again:.2f} s: {again / first:.1%} of the first", "10%", again <= first / 10
+    )
+
+
+def hwts(bench):
+    folder = inputs.hwts(bench.folder, 10 * bench.events)
+    ours, loop = alternating(3, lambda: bench.ingest(warm(folder)), lambda: bench.peer("struct_loop", warm(folder)))
+    what = f"{count(10 * bench.events)} HWTS records"
+    bench.report(what, f"{ours:.1f} s; the `struct` loop {loop:.1f} s: {ours / loop:.2f}× its time", "1×", ours <= loop)
+    peak = bench.ingest(folder, memory=True).megabytes
+    bench.report("their peak memory", f"{peak:.0f} MB", f"{MEMORY_MB} MB", peak <= MEMORY_MB)
+
+
+def ranks(bench):
+    folder = warm(inputs.ranks(bench.folder, 8, bench.events // 2))
+
+    def on(cores):
+        command = [measure.PROFDB, "ingest", folder, "--db", bench.fresh()]
+        return measure.run("taskset", "-c", f"0-{cores - 1}", *command)
+
+    one, two = alternating(3, lambda: on(1), lambda: on(2))
+    what = f"8 rank files of {count(bench.events // 2)} events"
+    bench.report(what, f"two cores {two:.1f} s, one {one:.1f} s: {one / two:.2f}×", "1.5×", one / two >= 1.5)
+
+
+def start(bench):
+    ours, plain = alternating(
+        15,
+        lambda: measure.run(measure.PROFDB, "--help"),
+        lambda: bench.peer("typer_help", Path(), python=sys.executable),
+    )
+    measured = f"{ours * 1000:.0f} ms; a one-command Typer program {plain * 1000:.0f} ms: {ours / plain:.2f}×"
+    bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
+
+
+PARTS = {part.__name__: part for part in (trace, memory, scale, hwts, ranks, start)}

@@ -1,0 +1,41 @@
+"""Measures profdb beside its peers and prints one report. See docs/performance.md for the method."""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
+
+import ingesting
+import postgres
+import querying
+from bench import Bench
+
+PARTS = {**ingesting.PARTS, **querying.PARTS}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
+    parser.add_argument("--peers", required=True, help="a Python that has benchmarks/requirements.txt installed")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for inputs and databases (15 GB)")
+    parser.add_argument("--trace", type=Path, help="a real PyTorch trace to measure in place of the generated one")
+    parser.add_argument("--events", type=int, default=1_000_000, help="the size of the smaller trace")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    if not postgres.find_binaries():
+        parser.error("the benchmark needs PostgreSQL's binaries")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    with postgres.Server(durable=True) as server:
+        bench = Bench(arguments.folder.resolve(), arguments.peers, server, arguments.events, arguments.trace)
+        for name in arguments.parts or (["trace"] if arguments.trace else PARTS):
+            PARTS[name](bench)
+    print(f"\n{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print("| Work | Measured | Target | Met |\n|---|---|---|---|", *bench.lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
