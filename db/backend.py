@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +32,9 @@ class Backend(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Set a new database up, before its first transaction."""
+
+    def files(self) -> list[Path]:
+        return []
 
     def warnings(self) -> list[str]:
         return []

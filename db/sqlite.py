@@ -64,6 +64,9 @@ class SQLite(Backend):
         finally:
             connection.close()
 
+    def files(self) -> list[Path]:
+        return [self.path]
+
     def warnings(self) -> list[str]:
         mounts = Path("/proc/mounts")
         kind = file_system(self.path.resolve(), mounts.read_text(errors="replace")) if mounts.exists() else ""

@@ -29,7 +29,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "bad_header": ("error", "The keys beside a trace's events cannot be read."),
     "lost_records": ("error", "The device's record counter jumps, or a slice of the log is missing."),
     "truncated": ("error", "The file is cut short. What stands before the cut is kept."),
-    "unreadable": ("error", "Nothing in the source can be read."),
+    "unreadable": ("error", "Nothing in a file of the source can be read."),
     "replacement_failed": ("error", "The file changed and cannot be read. The rows of its earlier version are kept."),
 }
 

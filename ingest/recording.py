@@ -134,6 +134,10 @@ class Recording:
         self.steps: dict[int, Step] = {}
         self.owns_steps = True
         """False where another source stores the steps, and this one only sorts its slices into them."""
+        self.only_step: int | None = None
+        """The step of every slice, where a file holds one."""
+        self.figure_names: list[str] = []
+        self.figure_rows = 0
         self.totals: dict[int, Row] = {}
         """Figures of `op_stat` by site, from files that have no single calls."""
         self.time_offset_ns = 0

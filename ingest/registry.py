@@ -3,13 +3,18 @@
 from importlib.metadata import entry_points
 
 from profdb.db.errors import ProfdbError
-from profdb.ingest import ascend, chrome
+from profdb.ingest import ascend, chrome, npu, nsys, synapse, tensorflow, unread
 from profdb.ingest.source import Finder
 
 ENTRY_POINT_GROUP = "profdb.finders"
 
 BUILT_IN: list[Finder] = [
+    npu.find,
     ascend.find,
+    synapse.find,
+    unread.find,
+    tensorflow.find,
+    nsys.find,
     chrome.find,
 ]
 

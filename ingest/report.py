@@ -33,5 +33,6 @@ class IngestReport:
 
     @property
     def ok(self) -> bool:
-        """Something was recognised, and no source failed."""
-        return self.run is not None and not self.failed and not self.unreadable
+        """Something was recognised, and every recognised file could be read."""
+        lost_a_file = any(problem.code == "unreadable" for source in self.sources for problem in source.problems)
+        return self.run is not None and not (self.failed or self.unreadable or lost_a_file)

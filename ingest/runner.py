@@ -40,7 +40,7 @@ def ingest(
     if not paths:
         raise UsageError("Name at least one file or folder to ingest.")
     with scratch_folder() as scratch:
-        listing = list_files([Path(path) for path in paths], scratch)
+        listing = list_files([Path(path) for path in paths], scratch, store.backend.files())
         inventory = Inventory(listing.files)
         sources = [source for find in finders() for source in find(inventory)]
         named = [Path(os.path.abspath(path)) for path in paths]

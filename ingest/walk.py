@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from profdb.db.errors import UsageError
 from profdb.ingest import archives
 from profdb.ingest.files import InputFile, printable_path
 
-_NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints")
+_NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints|.*-(shm|wal)")
 
 
 @dataclass
@@ -21,14 +22,17 @@ class Listing:
     """A message for each file or folder that could not be opened."""
 
 
-def list_files(paths: Sequence[Path], scratch: Path) -> Listing:
-    """Every file once, however many links or arguments lead to it."""
+def list_files(paths: Sequence[Path], scratch: Path, database_files: Sequence[Path] = ()) -> Listing:
+    """Every file once, however many links or arguments lead to it.
+
+    The database's own files are never opened: closing one would cancel this process's locks on it.
+    """
     for path in paths:
         if not os.path.lexists(path):
             raise UsageError(f"{printable_path(path)}: no such file or folder.")
     named = [Path(os.path.abspath(path)) for path in paths]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in named]))
-    listing, seen = Listing(), set[tuple[int, int]]()
+    listing, seen = Listing(), {(s.st_dev, s.st_ino) for s in _statuses(database_files)}
     for path in named:
         for location, status in _walk(path, seen, listing):
             relative = printable_path(location.relative_to(root).as_posix())
@@ -41,6 +45,12 @@ def list_files(paths: Sequence[Path], scratch: Path) -> Listing:
             listing.files += [replace(member, path=prefix + member.path) for member in members]
     listing.files.sort(key=lambda file: natural_order(file.path))
     return listing
+
+
+def _statuses(paths: Sequence[Path]) -> Iterator[os.stat_result]:
+    for path in paths:
+        with suppress(OSError):
+            yield path.stat()
 
 
 def _walk(top: Path, seen: set[tuple[int, int]], listing: Listing) -> Iterator[tuple[Path, os.stat_result]]:

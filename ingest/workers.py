@@ -15,6 +15,9 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+MOST_FOR_ONE_FILE = 6
+"""More readers of one file would only wait for the process that takes their results."""
+
 WORKER_DIED = "A worker process was killed, perhaps for memory. Run the same command again."
 
 
@@ -45,6 +48,15 @@ def in_order(
             yield done, future.result()
     for done, future in pending:
         yield done, future.result()
+
+
+def mapped(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[R]:
+    """The results in order, from so many processes; one means this one."""
+    if jobs == 1:
+        yield from map(work, items)
+        return
+    with process_pool(min(jobs, MOST_FOR_ONE_FILE)) as pool:
+        yield from (result for _, result in in_order(pool, work, items, ahead=3 * min(jobs, MOST_FOR_ONE_FILE)))
 
 
 def serve(parent: int) -> None:

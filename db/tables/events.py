@@ -90,8 +90,13 @@ slice_ = _event_table(
     integer("sequence_number", "PyTorch's `Sequence number`."),
     integer("python_id", "PyTorch's `Python id`."),
     integer("python_parent_id", "PyTorch's `Python parent id`."),
+    small_integer("figures", "The kernel's place among the source's figures."),
     key=("start_ns", "seq"),
 )
+
+# Hardware counters differ by the profiler's settings, and a row for each would be thirty times the kernels.
+figure_name = source_table("figure_name", text("name", required=True), small_integer("names", required=True))
+figure_row = _event_table("figure_row", text("figures", "A JSON list, kernel by kernel.", required=True))
 
 # `seq` is that of the device's slice.
 launch = _event_table(

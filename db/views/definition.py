@@ -1,5 +1,6 @@
 """How a view is declared: each column once, with its SQL, type and meaning."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ _JSON_COLUMNS = {"op_info", "children_id", "queue_sizes", "inputs", "outputs"}
 class Field:
     name: str
     sql: str
+    """`ELEMENT[list; place]` reads from a JSON list."""
     type: FieldType
     doc: str
     unit: str = ""
@@ -46,6 +48,12 @@ class View:
         columns = ",\n  ".join(f'{field.sql} AS "{field.name}"' for field in self.fields)
         # Without statistics SQLite may scan the events once for every name; CROSS JOIN fixes the order.
         body = self.body.replace("THEN JOIN", "CROSS JOIN" if dialect == "sqlite" else "JOIN")
+        element = (
+            r"json_extract(\1, '$[' || (\2) || ']')"
+            if dialect == "sqlite"
+            else r"CAST(\1 AS JSON) ->> CAST(\2 AS INTEGER)"
+        )
+        columns = re.sub(r"ELEMENT\[(.*?); (.*?)\]", element, columns)
         return f"SELECT\n  {columns}\nFROM {body}"
 
     @property

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from profdb.db.errors import InputError
-from profdb.ingest.ascend import cluster, msprof
+from profdb.ingest.ascend import cluster, msprof_layout
 from profdb.ingest.ascend.catalog import KINDS, FileKind
 from profdb.ingest.ascend.records import slice_number
 from profdb.ingest.files import InputFile, text_head
 from profdb.ingest.problems import Problems
 from profdb.ingest.source import Inventory, Source
 
-_MSPROF_FOLDERS = ("timeline", "summary", "mindstudio_profiler_output")
 _TOLD_BY = {
     "aicpu": ("ascend.aicpu", "mindspore.aicpu"),
     "collective": ("ascend.training_trace", "mindspore.step_trace"),
@@ -40,8 +39,9 @@ def find(inventory: Inventory) -> Iterator[Source]:
     ranks = _Ranks(inventory)
     yield from ranks.sources
     captures = _captures(inventory)
+    beside = {(capture.folder, capture.device): capture.context(("info", "start")) for capture in captures}
     found = [source for capture in captures for source in _sources(capture)]
-    for source in [*found, *_msprof_sources(inventory, captures)]:
+    for source in [*found, *msprof_layout.sources(inventory, beside)]:
         source.host, source.rank = ranks.locate(source)
         yield source
 
@@ -101,40 +101,6 @@ def _sources(capture: _Capture) -> Iterator[Source]:
                 coarseness=KINDS.index(kind),
                 reason=kind.reason,
             )
-
-
-def _msprof_sources(inventory: Inventory, captures: list[_Capture]) -> Iterator[Source]:
-    folders: dict[PurePosixPath, list[InputFile]] = {}
-    for file in inventory.free:
-        if file.folder.name in _MSPROF_FOLDERS or re.fullmatch(r"msprof_[\d_]+\.json", file.name):
-            folders.setdefault(file.folder, []).append(file)
-    for folder, files in folders.items():
-        timelines = [file for file in files if re.fullmatch(r"msprof(_(slice_)?\d+)*\.json", file.name)]
-        step_traces = [file for file in files if re.fullmatch(r"step_trace(_\d+)*\.json", file.name)]
-        near = [c for c in captures if folder.parent in (c.folder, c.folder.parent)]
-        device = re.fullmatch(r"device_(\d{1,9})", folder.parent.name)
-        device_id = device[1] if device else near[0].device if len(near) == 1 else None
-        context = next((c.context(("info", "start")) for c in near if c.device == device_id), {})
-        # Each step trace repeats all the steps of its model.
-        models: dict[str, list[InputFile]] = {}
-        for file in step_traces:
-            models.setdefault(_model(file), []).append(inventory.take(file))
-            fact = f"steps {_model(file)} {folder}"
-            yield Source("msprof.step_trace", [file], msprof.read_steps, context=context, device=device_id, fact=fact)
-        for file in timelines:
-            steps = {"iterations": models[_model(file)][:1]} if _model(file) in models else {}
-            read = msprof.read_timeline
-            yield Source("msprof.timeline", [inventory.take(file)], read, context=context | steps, device=device_id)
-        for file in files if timelines else ():
-            if file.name.endswith(".json") and file not in (*timelines, *step_traces):
-                reason = f"{timelines[0].path} has the same slices"
-                yield Source("msprof.timeline", [inventory.take(file)], device=device_id, reason=reason)
-
-
-def _model(file: InputFile) -> str:
-    """Older exports are named by device, model and iteration."""
-    found = re.search(r"_\d+_(\d+)_\d+\.json$", file.name)
-    return found[1] if found else ""
 
 
 class _Ranks:

@@ -5,6 +5,7 @@ from typing import Any
 from profdb.ingest.ascend.clock import Clock, from_context
 from profdb.ingest.chrome.reader import read_trace
 from profdb.ingest.files import InputFile
+from profdb.ingest.npu.capture import add_kernels
 from profdb.ingest.problems import Problems
 from profdb.ingest.recording import Recording, Step
 from profdb.ingest.source import Source
@@ -15,6 +16,9 @@ from profdb.ingest.values import scaled
 def read_timeline(source: Source, recording: Recording) -> None:
     read_trace(source.file, recording)
     Clock(source, recording)
+    add_kernels(source.context.get("kernels", []), recording)
+    for site in recording.sites if source.details["kernels_elsewhere"] else ():
+        site.dropped = site.kind == "kernel"
     # One file holds one iteration, and only the step trace tells which is the first of several.
     recording.steps = from_context(source, recording, "iterations", _iterations) or {}
     recording.owns_steps = not recording.steps

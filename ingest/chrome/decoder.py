@@ -14,7 +14,8 @@ from xxhash import xxh3_128_digest
 from profdb.db.columns import NULL, Columns, Ints
 from profdb.ingest.chrome import events as ev
 from profdb.ingest.chrome.events import FIELDS, SiteKey, Template
-from profdb.ingest.chrome.numbers import MARK, PADDING, lift
+from profdb.ingest.chrome.numbers import MARK, lift
+from profdb.ingest.digits import PADDING
 from profdb.ingest.chrome.pieces import Piece
 
 _REMEMBERED_TEMPLATES = 200_000

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profdb.db.columns import Ints
-from profdb.ingest.limits import TIME_NS
+from profdb.ingest.digits import Words, each_byte, numbers_at, words_of
 
 MARK = 0x7F
-PADDING = 32
-"""Blanks that the text must have at either end, since it is read eight bytes at a time."""
 
 TIME_KEYS = ("ts", "dur")
 ID_KEYS = {
@@ -28,7 +26,6 @@ ID_KEYS = {
     "Python parent id": "python_parent_id",
 }
 
-Words = NDArray[np.uint64]
 _U = np.uint64
 _KEYS = [f'"{key}"'.encode() for key in (*TIME_KEYS, *ID_KEYS)]
 _KEY_LENGTHS = np.array([len(key) for key in _KEYS])
@@ -36,18 +33,16 @@ _KEY_ENDINGS = np.zeros(1 << 16, bool)
 _KEY_ENDINGS[[int.from_bytes(key[-3:-1], "little") for key in _KEYS]] = True
 _ENDS_NUMBER = np.zeros(256, bool)
 _ENDS_NUMBER[list(b",} \t\r\n")] = True
-_POWERS = 10 ** np.arange(9, dtype=np.uint64)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
-def _each_byte(value: int) -> np.uint64:
-    return _U(value * 0x0101010101010101)
-
-
 def lift(text: bytearray, time_power: int) -> Ints:
-    """Blank the numbers out and return them in text order, times multiplied by 10**time_power and rounded."""
+    """Blank the numbers out and return them in text order, times multiplied by 10**time_power and rounded.
+
+    The text must have PADDING at either end.
+    """
     octets = np.frombuffer(text, np.uint8)
-    words: Words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+    words = words_of(text)
     colons, keys = _find_keys(octets, words)
     is_time = keys < len(TIME_KEYS)
     starts = colons + 1
@@ -55,19 +50,7 @@ def lift(text: bytearray, time_power: int) -> Ints:
     quoted = octets[starts] == ord('"')
     starts += quoted
 
-    values, digits = _digits(words, starts)
-    good = (digits > 0) & (digits < 20) & ((digits == 1) | (octets[starts] != ord("0")))
-    good &= values <= np.where(is_time, _U(TIME_NS // 10**time_power - 1), _U(2**63 - 1))
-    values *= np.where(is_time, _U(10**time_power), _U(1))
-    ends = starts + digits
-    decimals = np.flatnonzero(is_time & (octets[ends] == ord(".")))
-    if len(decimals):
-        first_eight, count = _eight_digits(words[ends[decimals] + 1])
-        unit = _POWERS[8 - time_power]
-        values[decimals] += (first_eight * _POWERS[8 - count] + unit // _U(2)) // unit
-        longer = np.flatnonzero(count == 8)
-        count[longer] = _digits(words, ends[decimals[longer]] + 1)[1]
-        ends[decimals] += np.where(count > 0, count + 1, 0)
+    values, ends, good = numbers_at(octets, words, starts, is_time, time_power)
     good &= np.where(quoted, is_time & (octets[ends] == ord('"')), _ENDS_NUMBER[octets[ends]])
     if not good.all():
         colons, keys, starts, ends, values = colons[good], keys[good], starts[good], ends[good], values[good]
@@ -75,7 +58,7 @@ def lift(text: bytearray, time_power: int) -> Ints:
     _blank(words, starts, ends)
     octets[starts] = ord("0")
     octets[colons - _KEY_LENGTHS[keys] + 1] = MARK
-    return values.view(np.int64)
+    return values
 
 
 def _find_keys(octets: NDArray[np.uint8], words: Words) -> tuple[Ints, Ints]:
@@ -95,34 +78,12 @@ def _find_keys(octets: NDArray[np.uint8], words: Words) -> tuple[Ints, Ints]:
     return colons[found], keys[found]
 
 
-def _eight_digits(words: Words) -> tuple[Words, Ints]:
-    """The value and the count of the digits with which each word starts."""
-    words = words ^ _each_byte(ord("0"))
-    others = ((words + _each_byte(0x76)) | words) & _each_byte(0x80)
-    count = np.bitwise_count((others - _U(1)) & ~others) >> 3
-    words <<= (64 - 8 * count).astype(np.uint64)
-    words = (words * _U(10) + (words >> _U(8))) & _U(0x00FF00FF00FF00FF)
-    words = (words * _U(100) + (words >> _U(16))) & _U(0x0000FFFF0000FFFF)
-    return (words * _U(10000) + (words >> _U(32))) & _U(0xFFFFFFFF), count.astype(np.int64)
-
-
-def _digits(words: Words, starts: Ints) -> tuple[Words, Ints]:
-    """The same for up to 24 digits. Past 19 the value is meaningless."""
-    values, digits = _eight_digits(words[starts])
-    for offset in (8, 16):
-        longer = np.flatnonzero(digits == offset)
-        more, count = _eight_digits(words[starts[longer] + offset])
-        values[longer] = values[longer] * _POWERS[count] + more
-        digits[longer] += count
-    return values, digits
-
-
 def _blank(words: Words, starts: Ints, ends: Ints) -> None:
     # A word may reach into the next number, though never the one after it, so neighbours take turns.
     for turn in (slice(0, None, 2), slice(1, None, 2)):
         places, left = starts[turn], (ends - starts)[turn]
         while len(places):
             mask = _LOW_BYTES[np.minimum(left, 8)]
-            words[places] = words[places] & ~mask | _each_byte(ord(" ")) & mask
+            words[places] = words[places] & ~mask | each_byte(ord(" ")) & mask
             longer = np.flatnonzero(left > 8)
             places, left = places[longer] + 8, left[longer] - 8

@@ -14,11 +14,9 @@ from profdb.ingest.chrome.salvage import Salvager, repair
 from profdb.ingest.files import InputFile
 from profdb.ingest.problems import Problems
 from profdb.ingest.recording import Recording
-from profdb.ingest.workers import in_order, process_pool
+from profdb.ingest.workers import MOST_FOR_ONE_FILE, in_order, process_pool
 
 PARALLEL_FROM_BYTES = 8 << 20
-_MOST_WORKERS = 6
-"""More decoders than this only wait for the one process that assembles."""
 
 
 def read_trace(file: InputFile, recording: Recording, only_source: int | None = None) -> dict[SiteKey, int]:
@@ -36,7 +34,7 @@ def read_trace(file: InputFile, recording: Recording, only_source: int | None = 
             assembly.add(decoded)
 
     expansion = 10 if file.compressed else 1
-    jobs = min(recording.jobs, _MOST_WORKERS) if file.size * expansion >= PARALLEL_FROM_BYTES else 1
+    jobs = min(recording.jobs, MOST_FOR_ONE_FILE) if file.size * expansion >= PARALLEL_FROM_BYTES else 1
     for piece, decoded in _decoded(pieces, decoder, settings, jobs):
         if decoded:
             assembly.learn(decoded)

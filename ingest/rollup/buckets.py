@@ -46,6 +46,8 @@ class Buckets:
             problems.add("repeated_events", count=int(dropped.sum()))
             batch = take(batch, ~dropped)
         batch["start_ns"] = shifted(batch["start_ns"], self._recording)
+        if self._recording.only_step is not None:
+            batch["step"] = np.full(length(batch), self._recording.only_step)
         dur = batch["dur_ns"] = column(batch, "dur_ns")
         if length(batch) and dur.min() < 0:
             problems.add("unfinished_slice", count=int((dur == NULL).sum()))

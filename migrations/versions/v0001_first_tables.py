@@ -33,6 +33,15 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "figure_row",
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("figures", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("source_id", "seq", name=op.f("pk_figure_row")),
+        postgresql_partition_by="RANGE (source_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "flow_point",
         sa.Column("source_id", sa.Integer(), nullable=False),
         sa.Column("seq", sa.Integer(), nullable=False),
@@ -113,6 +122,7 @@ def upgrade() -> None:
         sa.Column("sequence_number", INT64, nullable=True),
         sa.Column("python_id", INT64, nullable=True),
         sa.Column("python_parent_id", INT64, nullable=True),
+        sa.Column("figures", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("source_id", "start_ns", "seq", name=op.f("pk_slice")),
         postgresql_partition_by="RANGE (source_id)",
         sqlite_with_rowid=False,
@@ -227,6 +237,18 @@ def upgrade() -> None:
         sa.Column("value", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["source_id"], ["source.id"], name=op.f("fk_cpu_sample_source_id"), ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("source_id", "seq", name=op.f("pk_cpu_sample")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "figure_name",
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("seq", INT64, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("names", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["source_id"], ["source.id"], name=op.f("fk_figure_name_source_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("source_id", "seq", name=op.f("pk_figure_name")),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from inputs import everything, problems, rows, span, step, trace, value, write
 
 from profdb.ingest.chrome import pieces, reader
-from profdb.ingest.chrome.numbers import PADDING, lift
+from profdb.ingest.chrome.numbers import lift
+from profdb.ingest.digits import PADDING
 from profdb.samples.pytorch import Job, write_trace
 
 GOOD = '{"ph":"X","name":"good","pid":1,"tid":1,"ts":1,"dur":2}'

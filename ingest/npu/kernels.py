@@ -1,0 +1,170 @@
+"""`kernel_details.csv` and msprof's `op_summary_*.csv`: one row to a kernel, with its shapes and counters."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+
+from profdb.db.columns import NULL, Columns, length
+from profdb.db.errors import InputError
+from profdb.db.limits import KERNELS_PER_FIGURE_ROW
+from profdb.ingest.files import InputFile
+from profdb.ingest.npu.rows import Kernels, Layout, figure_rows, pieces, split_piece
+from profdb.ingest.recording import Recording, Site
+from profdb.ingest.spool import Spool
+from profdb.ingest.text import Row, Table, column_name
+from profdb.ingest.values import MISSING
+from profdb.ingest.workers import mapped
+
+_ALIASES = {
+    "op_name": "name",
+    "op_type": "type",
+    "task_type": "accelerator_core",
+    "task_start_time": "start_time",
+    "task_duration": "duration",
+    "step": "step_id",
+}
+_IS_FIGURE = re.compile(r"task_id|.*(_time|_ratio|_rate|_cycles|_bw|_fops|utilization|_hit|_miss|_allocate|_exe_ratio)")
+_ROWS_PER_BATCH = 50_000
+
+
+def kernel_batches(file: InputFile, recording: Recording) -> Iterator[Columns]:
+    table = Table(file, recording.problems, ["name", "start_time", "duration"], _ALIASES)
+    header = table.header
+    if not header.headings:
+        return
+    if not (header.units.get("start_time") and header.units.get("duration")):
+        raise InputError(f"{file.path}, line {table.header_line}: the start or the duration has no unit, such as (us).")
+    layout = _layout(table)
+    describer = _Describer(recording, table, layout)
+    for kernels in _quickly(table, layout, recording) or _carefully(table, layout, recording):
+        yield describer.batch(kernels)
+
+
+def _layout(table: Table) -> Layout:
+    header = table.header
+    own = [header.places.get(name) for name in ("step_id", "start_time", "duration")]
+    others = [place for place in range(len(header.headings)) if place not in own]
+    figures = [place for place in others if _IS_FIGURE.fullmatch(column_name(header.headings[place])[0])]
+    return Layout(
+        width=len(header.headings),
+        step=own[0],
+        start=header.places["start_time"],
+        duration=header.places["duration"],
+        powers=(header.power("start_time", "us"), header.power("duration", "us")),
+        figures=figures,
+        shared=[place for place in others if place not in figures],
+    )
+
+
+def _quickly(table: Table, layout: Layout, recording: Recording) -> Spool[Kernels] | None:
+    """The whole file by column operations, if it is just as the profiler writes it."""
+    if table.header_line != 1 or table.header.separator != "," or table.file.compressed:
+        return None
+    found: Spool[Kernels] = Spool(recording.folder / f"kernels-{len(recording.sites)}")
+    parts = list(pieces(table.file.location))
+    for kernels in mapped(partial(split_piece, layout), parts, recording.jobs if len(parts) > 2 else 1):
+        if kernels is None or _looks_rounded(kernels):
+            found.clear()
+            return None
+        found.append(kernels)
+        recording.advance(table.file.size // len(parts))
+    return found
+
+
+def _looks_rounded(kernels: Kernels) -> bool:
+    """A spreadsheet keeps 15 digits, which of epoch microseconds leaves tens."""
+    starts = kernels.columns["start_ns"]
+    return len(starts) > 3 and bool(starts.min() > 10**18 and not (starts % 10_000).any())
+
+
+def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[Kernels]:
+    names = {place: name for name, place in table.header.places.items()}
+
+    def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, list[bytes]]:
+        if re.fullmatch(r"\d[.,]\d{0,11}E\+1\d", row.text("start_time") or "", re.IGNORECASE):
+            raise InputError(
+                f"{table.file.path}, line {table.line}: a spreadsheet has cut the start times to {row.text('start_time')}, "
+                "so the kernels cannot be placed. Use the profiler's own file."
+            )
+        row.name("name")
+        start, dur = (row.needed(name, row.ns(name, "us")) for name in ("start_time", "duration"))
+        step = row.integer("step_id")
+        figures = [_figure(row, names[place]) if place in names else b"null" for place in layout.figures]
+        return tuple(row.cells[place] for place in layout.shared), NULL if step is None else step, start, dur, figures
+
+    parsed = table.parse(parse)
+    while rows := list(islice(parsed, _ROWS_PER_BATCH)):
+        shared, steps, starts, durs, figures = zip(*rows, strict=True)
+        distinct = {cells: number for number, cells in enumerate(dict.fromkeys(shared))}
+        columns = {"shared": [distinct[cells] for cells in shared], "step": steps, "start_ns": starts, "dur_ns": durs}
+        kernels = Kernels(
+            list(distinct),
+            {name: np.array(values, np.int64) for name, values in columns.items()},
+            figure_rows(list(chain.from_iterable(figures)), len(layout.figures)),
+        )
+        if _looks_rounded(kernels):
+            cause = "a spreadsheet has rounded the start times to 10 µs. Durations are whole; overlap and idle time are not."
+            recording.problems.add("rounded_times", cause, count=len(rows), path=table.file.path)
+        yield kernels
+
+
+def _figure(row: Row, name: str) -> bytes:
+    value = row.real(name)
+    return repr(value).encode() if value is not None and math.isfinite(value) else b"null"
+
+
+class _Describer:
+    """Turns the cells that kernels share into sites and argument sets, and stores the figures of each."""
+
+    def __init__(self, recording: Recording, table: Table, layout: Layout) -> None:
+        self._recording = recording
+        header = table.header
+        names = {place: name for name, place in header.places.items()}
+        self._shared = [(names.get(place), header.headings[place]) for place in layout.shared]
+        self._known: dict[tuple[str, ...], tuple[int, int]] = {}
+        self._sites: dict[tuple[object, ...], int] = {}
+        self._has_figures = bool(layout.figures)
+        figure_names = [header.headings[place] for place in layout.figures]
+        if recording.figure_names and recording.figure_names != figure_names:
+            raise InputError(f"{table.file.path}, line 1: its counters differ from those of the table before it.")
+        if not recording.figure_names:
+            recording.figure_names = figure_names
+            for name in figure_names:
+                recording.add("figure_name", name=name, names=len(figure_names))
+
+    def batch(self, kernels: Kernels) -> Columns:
+        recording, batch = self._recording, dict(kernels.columns)
+        if len(self._known) > 200_000:
+            self._known.clear()
+        described = [self._known.get(c) or self._known.setdefault(c, self._describe(c)) for c in kernels.shared]
+        sites, args = np.array(described, np.int64).T
+        which = batch.pop("shared")
+        batch |= {"site_id": sites[which], "arg_set": args[which]}
+        if self._has_figures:
+            batch["figures"] = recording.figure_rows * KERNELS_PER_FIGURE_ROW + np.arange(length(batch))
+            recording.output.append(("figure_row", [{"figures": text} for text in kernels.figures]))
+            recording.figure_rows += len(kernels.figures)
+        return batch
+
+    def _describe(self, cells: tuple[str, ...]) -> tuple[int, int]:
+        values = [cell.strip().strip('"') for cell in cells]
+        given = [(*names, v) for names, v in zip(self._shared, values, strict=True) if v and v.lower() not in MISSING]
+        row = {name: value for name, _, value in given}
+        communicates = row.get("accelerator_core", "").upper() in ("HCCL", "COMMUNICATION")
+        stream, device = row.get("stream_id", "HCCL" if communicates else "?"), row.get("device_id")
+        key = (device, stream, row.get("name"), row.get("type"), row.get("input_shapes"), communicates)
+        if key not in self._sites:
+            recording = self._recording
+            device = device or recording.facts.device
+            track = recording.track(f"NPU {device or ''}".strip(), stream, thread=f"Stream {stream}", device=device)
+            role = "communication" if communicates else "compute"
+            site = Site(
+                track, "kernel", row.get("name", ""), "kernel", row.get("type"), row.get("input_shapes"), role=role
+            )
+            self._sites[key] = recording.site(site)
+        args = {heading: value for name, heading, value in given if name not in ("name", "type")}
+        return self._sites[key], self._recording.arg_set(args)

@@ -1,0 +1,97 @@
+"""The export's tables. Each exists only if what it holds was traced."""
+
+import sqlite3
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from profdb.db.columns import NULL, Columns
+
+
+@dataclass(frozen=True)
+class Activity:
+    table: str
+    kind: str
+    owner: str
+    """The column whose bits above the lowest 24 are the process."""
+    shared: tuple[str, ...]
+    """Columns that many rows have in common."""
+
+
+_ON_DEVICE = ("deviceId", "streamId")
+_LAUNCH = ("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread")
+ACTIVITIES = [
+    Activity(
+        "CUPTI_ACTIVITY_KIND_KERNEL",
+        "kernel",
+        "globalPid",
+        (*_ON_DEVICE, "demangledName", *_LAUNCH, "staticSharedMemory", "dynamicSharedMemory"),
+    ),
+    Activity("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", "globalPid", (*_ON_DEVICE, "copyKind", "bytes")),
+    Activity("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", "globalPid", (*_ON_DEVICE, "bytes")),
+    Activity("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "cuda_sync", "globalPid", (*_ON_DEVICE, "syncType")),
+    Activity("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", "globalTid", ("globalTid", "nameId", "returnValue")),
+]
+NVTX = Activity("NVTX_EVENTS", "user_annotation", "globalTid", ())
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    # Immutable, so that not even a journal or a lock file is made beside it.
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    connection.execute("PRAGMA trusted_schema = OFF")
+    connection.text_factory = lambda text: text.decode(errors="replace")
+    return connection
+
+
+def tables(connection: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+def columns(connection: sqlite3.Connection, table: str) -> set[str]:
+    return {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
+
+
+def processes(connection: sqlite3.Connection) -> list[tuple[int | None, int | None]]:
+    """The processes that use a GPU, with their first device and in its order; without any, those that were traced."""
+    present = tables(connection)
+    for group in (ACTIVITIES[:3], [ACTIVITIES[-1], NVTX]):
+        found: dict[int, int | None] = {}
+        for activity in (activity for activity in group if activity.table in present):
+            device = "deviceId" if "deviceId" in activity.shared else "NULL"
+            query = (
+                f"SELECT DISTINCT {activity.owner} >> 24, {device} FROM {activity.table} WHERE {activity.owner} NOTNULL"
+            )
+            for process, device_id in connection.execute(query):
+                found[process] = device_id if found.get(process) is None else min(device_id, found[process])
+        if found:
+            return sorted(found.items(), key=lambda item: (item[1] or 0, item[0]))
+    return []
+
+
+def read_rows(path: Path, process: int, part: tuple[Activity, list[str], int, int]) -> tuple[list[Any], Columns]:
+    """A range of one process's rows: the distinct values of their shared columns, and the rest as columns."""
+    activity, shared, first, last = part
+    connection = connect(path)
+    try:
+        rows = connection.execute(
+            f"SELECT start, end, coalesce(correlationId, -1), {', '.join(shared)} FROM {activity.table} "
+            f"WHERE rowid BETWEEN ? AND ? AND {activity.owner} >> 24 = ?",
+            (first, last, process),
+        ).fetchall()
+    finally:
+        connection.close()
+    if not rows:
+        return [], {}
+    starts, ends, correlations, *others = zip(*rows, strict=True)
+    firsts: dict[Any, int] = {}
+    first_rows = np.fromiter(map(firsts.setdefault, zip(*others, strict=True), count()), np.int64, len(rows))
+    start, correlation = np.array(starts, np.int64), np.array(correlations, np.int64)
+    return list(firsts), {
+        "shared": np.searchsorted(list(firsts.values()), first_rows),
+        "start_ns": start,
+        "dur_ns": np.array(ends, np.int64) - start,
+        "correlation": np.where(correlation < 0, NULL, correlation),
+    }
