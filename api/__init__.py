@@ -14,26 +14,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = {
-    "capture",
-    "cli",
-    "database",
-    "db",
-    "ingest",
-    "migrations",
-    "public",
-    "queries",
-    "samples",
-    "text",
-    "web",
-}
-
 
 def __getattr__(name: str) -> Any:
     # SQLAlchemy and NumPy load on first use, so that `profdb --help` starts at once.
-    if name == "__all__" or not (name.startswith("_") or name in _SUBPACKAGES):
-        home = "profdb.db.errors" if name.endswith("Error") else "profdb.public"
-        module = import_module(home)
+    if name in ("capture", "ipu"):
+        return import_module(f"profdb.{name}")
+    if name in ("__all__", "connect") or name[:1].isupper():
+        module = import_module("profdb.db.errors" if name.endswith("Error") else "profdb.public")
         if hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(f"module 'profdb' has no attribute {name!r}")

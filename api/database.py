@@ -1,25 +1,22 @@
 """`profdb.connect` and the object it returns. Each command is a method of the same name."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
-import sqlalchemy as sa
-
-from profdb.db.store import Store
-from profdb.ingest.options import Options
-from profdb.ingest.report import IngestReport
+from profdb.analysing import Analysing
+from profdb.exporting import Exporting
+from profdb.ingesting import Ingesting
 from profdb.queries import runs, search, sql, summary
 from profdb.queries.rows import Rows
-from profdb.queries.runs import Run, RunFilter, RunRef
+from profdb.queries.runs import Run, RunFilter
+from profdb.session import PathLike
+from profdb.tracking import Tracking
 
-Path = str | os.PathLike[str]
 _NO_CONDITION: Any = object()
 
 
-def connect(url: Path | None = None, *, timeout_s: float | None = None) -> "Database":
+def connect(url: PathLike | None = None, *, timeout_s: float | None = None) -> "Database":
     """Use a SQLite file or a postgresql:// URL; by default `$PROFDB_URL`, else `./profdb.sqlite`.
 
     Nothing is opened or created until it is needed. `timeout_s` limits each reading query.
@@ -27,78 +24,12 @@ def connect(url: Path | None = None, *, timeout_s: float | None = None) -> "Data
     return Database(url, timeout_s=timeout_s)
 
 
-class Database:
+class Database(Ingesting, Analysing, Tracking, Exporting):
     """A `run` is a name, `latest`, `WORKLOAD@latest`, `WORKLOAD@~1` or `WORKLOAD@COMMIT`."""
-
-    def __init__(self, url: Path | None = None, *, timeout_s: float | None = None) -> None:
-        self._store = Store(url, timeout_s=timeout_s)
-
-    def __repr__(self) -> str:
-        return f"profdb.connect({self.address!r})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._store.close()
-
-    @property
-    def address(self) -> str:
-        """Where the database is, without its password."""
-        return self._store.backend.label
 
     def upgrade(self) -> tuple[int | None, int]:
         """Migrate the database, or create it. Returns its format before and after."""
         return self._store.upgrade()
-
-    def ingest(
-        self,
-        *paths: Path,
-        run: str | None = None,
-        workload: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        metrics: Mapping[str, float] | None = None,
-        commit: str | None = None,
-        command: str | None = None,
-        started_at: datetime | None = None,
-        host: str | None = None,
-        rank: int | None = None,
-        rank_offset: int = 0,
-        expect_ranks: int | None = None,
-        step_marker: str | None = None,
-        time_unit: str = "us",
-        rollups_only: bool = False,
-        jobs: int | None = None,
-        strict: bool = False,
-        dry_run: bool = False,
-        progress: Callable[[int, int, str], None] | None = None,
-    ) -> IngestReport:
-        """Load files, folders and archives as one run. A source that fails is in the report, and raises nothing."""
-        from profdb.ingest.runner import ingest
-
-        options = Options(
-            run=run,
-            workload=workload,
-            labels=labels or {},
-            metrics=metrics or {},
-            commit=commit,
-            command=command,
-            started_at=started_at,
-            host=host,
-            rank=rank,
-            rank_offset=rank_offset,
-            expect_ranks=expect_ranks,
-            step_marker=step_marker,
-            time_unit=time_unit,
-            rollups_only=rollups_only,
-            jobs=jobs,
-            strict=strict,
-            dry_run=dry_run,
-        )
-        return ingest(self._store, paths, options, progress)
 
     def runs(
         self,
@@ -108,19 +39,20 @@ class Database:
         since: datetime | None = None,
         until: datetime | None = None,
         limit: int | None = None,
+        offset: int = 0,
     ) -> list[Run]:
         """The runs, newest first."""
         with self._store.reading() as connection:
-            return runs.list_runs(connection, RunFilter(workload, labels, since, until), limit)
+            return runs.list_runs(connection, RunFilter(workload, labels, since, until), limit, offset)
 
     def get(self, run: str) -> Run:
         """One run, as `runs` lists it."""
-        with self._reading(run) as (connection, found):
-            return runs.describe(connection, found.name)
+        with self._scope(run) as scope:
+            return runs.describe(scope.connection, scope.run.name)
 
     def show(self, run: str) -> summary.Summary:
-        with self._reading(run) as (connection, found):
-            return summary.summarise(connection, found)
+        with self._scope(run) as scope:
+            return summary.summarise(scope.connection, scope.run)
 
     def edit(
         self,
@@ -162,8 +94,8 @@ class Database:
         checked = search.parse(
             {} if condition is _NO_CONDITION else condition, table, filters, sort, ascending, limit, page
         )
-        with self._reading(run) as (connection, found):
-            return search.execute(self._store.backend, connection, found, checked)
+        with self._scope(run) as scope:
+            return search.execute(self._store.backend, scope.connection, scope.run, checked)
 
     @staticmethod
     def tables(table: str | None = None) -> Rows:
@@ -173,8 +105,3 @@ class Database:
     def sql(self, query: str) -> Rows:
         """Run one statement that only reads."""
         return sql.run_sql(self._store, query)
-
-    @contextmanager
-    def _reading(self, run: str) -> Iterator[tuple[sa.Connection, RunRef]]:
-        with self._store.reading() as connection:
-            yield connection, runs.resolve(connection, run)

@@ -1,6 +1,7 @@
 """The names that `import profdb` offers."""
 
 from profdb.database import Database, connect
+from profdb.db.copying import Copied
 from profdb.db.errors import (
     ConditionError,
     DatabaseError,
@@ -19,31 +20,71 @@ from profdb.db.errors import (
 )
 from profdb.ingest.problems import Problem
 from profdb.ingest.report import IngestReport, SourceReport
+from profdb.ingesting import IngestOptions, RunOptions
+from profdb.queries.analyses.aicore import AicoreReport
+from profdb.queries.analyses.breakdown import Breakdown
+from profdb.queries.analyses.cluster import Cluster
+from profdb.queries.analyses.diagnosis import Finding
+from profdb.queries.analyses.ipu import Ipu
+from profdb.queries.analyses.memory import Memory
+from profdb.queries.analyses.queues import Queues
+from profdb.queries.analyses.steps import Steps
+from profdb.queries.analyses.tensors import Tensors
+from profdb.queries.analyses.work import Flops, TimelineSummary
+from profdb.queries.export import Exported
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run
 from profdb.queries.summary import Summary
+from profdb.queries.trends.comparison import Change, Comparison
+from profdb.queries.trends.gate import Check, MetricLimit, Thresholds
+from profdb.queries.trends.history import History
+from profdb.queries.trends.pruning import Pruned
+from profdb.simulator import Instruction
 
 __all__ = [
+    "AicoreReport",
+    "Breakdown",
+    "Change",
+    "Check",
+    "Cluster",
+    "Comparison",
     "ConditionError",
+    "Copied",
     "Database",
     "DatabaseError",
     "DeviceIdError",
+    "Exported",
     "FilterConditionError",
+    "Finding",
+    "Flops",
     "GroupConditionError",
+    "History",
+    "IngestOptions",
     "IngestReport",
     "InputError",
+    "Instruction",
+    "Ipu",
+    "Memory",
+    "MetricLimit",
     "NotFoundError",
     "Problem",
     "ProfdbError",
+    "Pruned",
     "QueryError",
+    "Queues",
     "Rows",
     "Run",
     "RunNotFoundError",
+    "RunOptions",
     "SchemaVersionError",
     "SortConditionError",
     "SourceReport",
+    "Steps",
     "Summary",
     "TableError",
+    "Tensors",
+    "Thresholds",
+    "TimelineSummary",
     "UsageError",
     "connect",
 ]

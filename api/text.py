@@ -11,6 +11,10 @@ from typing import Any
 
 import msgspec
 
+from profdb.db.units import bandwidth, duration, shortened, size
+
+__all__ = ["duration", "heading", "printable", "readable", "shortened", "size", "to_csv", "to_json"]
+
 # Control characters, and those that reorder the text around them.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
@@ -23,29 +27,15 @@ def printable(text: str, *, lines: bool = False) -> str:
     return (_UNSAFE_IN_TEXT if lines else _UNSAFE_IN_LINE).sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _scaled(value: float, units: Sequence[str], step: int) -> str:
-    place = 0
-    while abs(value) >= 999.5 and place < len(units) - 1:
-        value, place = value / step, place + 1
-    digits = 0 if abs(value) >= 99.95 or (not place and value == int(value)) else 1 if abs(value) >= 9.995 else 2
-    return f"{value:,.{digits}f} {units[place]}"
-
-
-def duration(ns: float) -> str:
-    return _scaled(ns, ("ns", "µs", "ms", "s"), 1000)
-
-
-def size(count: float) -> str:
-    return _scaled(count, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
-
-
 def has_unit(column: str) -> bool:
     """Whether `readable` puts a unit on this column's values."""
     return column.endswith(("_ns", "_bytes", "_percent")) and not column.endswith(_MOMENTS)
 
 
 def heading(column: str) -> str:
-    return column.rpartition("_")[0] if has_unit(column) else column
+    if column.endswith("_percent"):
+        return f"{column.rpartition('_')[0]}_%"
+    return column.rpartition("_")[0] if has_unit(column) else "bandwidth" if column == "bytes_per_s" else column
 
 
 def readable(column: str, value: Any) -> str:
@@ -57,9 +47,10 @@ def readable(column: str, value: Any) -> str:
     if isinstance(value, int | float):
         if has_unit(column) and math.isfinite(value):
             suffix = column.rpartition("_")[2]
-            return duration(value) if suffix == "ns" else size(value) if suffix == "bytes" else f"{value:.1f}%"
+            sign = "+" if value > 0 and column.startswith(("change", "low", "high")) else ""
+            return sign + (duration(value) if suffix == "ns" else size(value) if suffix == "bytes" else f"{value:.1f}%")
         if column == "bytes_per_s":
-            return _scaled(value, ("B/s", "kB/s", "MB/s", "GB/s"), 1000)
+            return bandwidth(value)
         return str(value) if isinstance(value, int) else f"{value:.0f}" if abs(value) >= 1e6 else f"{value:.6g}"
     if isinstance(value, datetime):
         return value.astimezone().strftime("%Y-%m-%d %H:%M")

@@ -10,20 +10,7 @@ from typing import Annotated
 import typer
 
 import profdb
-from profdb.cli.options import (
-    Commit,
-    Db,
-    Format,
-    Labels,
-    Metrics,
-    Output,
-    StartedAt,
-    Workload,
-    connect,
-    moment,
-    numbers,
-    pairs,
-)
+from profdb.cli import options as o
 from profdb.cli.output import as_rows, print_machine_readable, print_rows, say
 
 _LISTED = 10
@@ -32,55 +19,73 @@ _LISTED = 10
 def ingest(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders or archives.")],
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: from the path]")] = None,
-    workload: Workload = None,
-    label: Labels = None,
-    metric: Metrics = None,
-    commit: Commit = None,
-    started_at: StartedAt = None,
+    workload: o.Workload = None,
+    label: o.Labels = None,
+    metric: o.Metrics = None,
+    commit: o.Commit = None,
+    started_at: o.StartedAt = None,
     host: Annotated[str | None, typer.Option(help="The host, where the files name none. [default: this one]")] = None,
     rank: Annotated[int | None, typer.Option(help="The rank of every file, whatever they say.")] = None,
-    rank_offset: Annotated[int, typer.Option(help="Added to every rank, for hosts that each count from 0.")] = 0,
-    expect_ranks: Annotated[int | None, typer.Option(help="The run is incomplete until it has so many.")] = None,
-    step_marker: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Slices whose name matches are steps; a group gives the number.")
-    ] = None,
+    rank_offset: o.RankOffset = 0,
+    expect_ranks: o.ExpectRanks = None,
+    step_marker: o.StepMarker = None,
     time_unit: Annotated[str, typer.Option(metavar="us|ns", help="Simulators write ns where µs belong.")] = "us",
     rollups_only: Annotated[bool, typer.Option("--rollups-only", help="Keep the sums and not the events.")] = False,
     jobs: Annotated[int | None, typer.Option(help="How many processes read. [default: the cores]")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail a source that has lost any input.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be read, and write nothing.")] = False,
-    output: Output = Format.table,
-    db: Db = None,
+    each: Annotated[bool, typer.Option("--each", help="Each entry of the folder is a run of its own.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="With --each: a Dask cluster to do it.")
+    ] = None,
+    output: o.Output = o.Format.table,
+    db: o.Db = None,
 ) -> None:
     """Load a job's profiler output as a run.
 
     Example: profdb ingest ./output --run nightly-42 --workload resnet50 --label batch=256
     """
-    with connect(db) as database, progress_bar() as progress:
-        report = database.ingest(
-            *paths,
-            run=run,
-            workload=workload,
-            labels=pairs(label, "--label"),
-            metrics=numbers(metric),
-            commit=commit,
-            started_at=moment(started_at),
-            host=host,
-            rank=rank,
-            rank_offset=rank_offset,
-            expect_ranks=expect_ranks,
-            step_marker=step_marker,
-            time_unit=time_unit,
-            rollups_only=rollups_only,
-            jobs=jobs,
-            strict=strict,
-            dry_run=dry_run,
-            progress=progress,
-        )
+    options = profdb.IngestOptions(
+        workload=workload,
+        labels=o.pairs(label, "--label"),
+        metrics=o.numbers(metric),
+        commit=commit,
+        started_at=o.moment(started_at),
+        host=host,
+        rank=rank,
+        rank_offset=rank_offset,
+        expect_ranks=expect_ranks,
+        step_marker=step_marker,
+        time_unit=time_unit,
+        rollups_only=rollups_only,
+        jobs=jobs,
+        strict=strict,
+        dry_run=dry_run,
+    )
+    if each or scheduler:
+        if run or not each or len(paths) > 1:
+            raise profdb.UsageError("--each takes one folder and no --run, and --scheduler needs --each.")
+        with o.connect(db) as database:
+            _backfill(database.ingest_each(paths[0], scheduler=scheduler, **options), output)
+    with o.connect(db) as database, progress_bar() as progress:
+        report = database.ingest(*paths, run=run, progress=progress, **options)
     if not print_machine_readable(report, report.sources, output) and dry_run:
         print_rows(as_rows(report.sources, ["path", "format", "rank", "action"]), output)
     summarise(report)
     raise typer.Exit(0 if report.ok else 1)
+
+
+def _backfill(results: "Iterator[tuple[Path, profdb.IngestReport]]", output: o.Format) -> None:
+    reports = []
+    for path, report in results:
+        if report.run is None and not report.unreadable:
+            say(f"Passed over {path.name}: it holds no profiler output that profdb reads.")
+        else:
+            summarise(report)
+            reports.append(report)
+    print_machine_readable(reports, [source for report in reports for source in report.sources], output)
+    say(f"{sum(report.ok for report in reports)} of {len(reports)} runs are whole.")
+    raise typer.Exit(0 if reports and all(report.ok for report in reports) else 1)
 
 
 @contextmanager

@@ -4,12 +4,13 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import profdb
-from profdb.cli import database, ingest, runs, search
+from profdb.cli import analyses, database, devices, export, ingest, job, runs, search, trends
 from profdb.cli.options import Db, remember_db
 from profdb.cli.output import say
 
@@ -34,7 +35,13 @@ def _before(
     remember_db(db)
 
 
-for _command in (ingest.ingest, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql):
+_COMMANDS: list[Callable[..., None]] = [
+    *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql),
+    *(analyses.diagnose, analyses.breakdown, analyses.steps, analyses.queues, analyses.cluster, analyses.timeline),
+    *(analyses.aicore, devices.memory, devices.flops, devices.ipu, devices.tensors),
+    *(trends.compare, trends.history, trends.check, trends.prune, export.export),
+]
+for _command in _COMMANDS:
     app.command()(_command)
 app.add_typer(database.app, name="db")
 

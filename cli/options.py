@@ -33,6 +33,13 @@ Commit = Annotated[str | None, typer.Option(metavar="SHA", help="The commit that
 StartedAt = Annotated[str | None, typer.Option(metavar="TIME", help="When the job began, as an ISO date or time.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs from this ISO date on, or of the last 30d.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs up to this ISO date or time.")]
+Rank = Annotated[int | None, typer.Option(help="Only this rank.")]
+Step = Annotated[int | None, typer.Option(help="Only this step.")]
+RankOffset = Annotated[int, typer.Option(help="Added to every rank, for hosts that each count from 0.")]
+ExpectRanks = Annotated[int | None, typer.Option(help="The run is incomplete until it has so many.")]
+StepMarker = Annotated[
+    str | None, typer.Option(metavar="REGEX", help="Slices whose name matches are steps; a group gives the number.")
+]
 
 _before_command: list[str | None] = [None]
 

@@ -1,8 +1,9 @@
 """Printing results. Data goes to stdout, and messages to stderr."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from profdb.cli.options import Format
@@ -52,6 +53,14 @@ def print_section(title: str, items: Sequence[Any], only: Sequence[str] = ()) ->
         write()
         write(title)
         print_rows(as_rows(items, only), Format.table)
+
+
+def sparkline(values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median) -> str:
+    """With more values than room, `pick` chooses for each character."""
+    count = min(width, len(values))
+    shown = [pick(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
+    low, span = min(shown), max(shown) - min(shown)
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span) if span else 3] for value in shown)
 
 
 def print_facts(facts: Any, without: Sequence[str] = ()) -> None:

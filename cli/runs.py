@@ -7,6 +7,7 @@ import typer
 
 import profdb
 from profdb.cli import options as o
+from profdb.cli.analyses import print_findings
 from profdb.cli.output import as_rows, print_facts, print_machine_readable, print_rows, print_section, say, write
 
 
@@ -50,6 +51,9 @@ def show(run: o.RunName, output: o.Output = o.Format.table, db: o.Db = None) -> 
         write("Problems")
     for problem in summary.problems:
         write(f"{problem.severity}, {problem.code} ({problem.count:,}): {problem.message}")
+    write()
+    write("Findings")
+    print_findings(summary.findings)
 
 
 def edit(

@@ -30,6 +30,7 @@ class Options:
     jobs: int | None = None
     strict: bool = False
     dry_run: bool = False
+    modified_since: datetime | None = None
 
     def __post_init__(self) -> None:
         if self.run is not None:

@@ -94,6 +94,7 @@ class Facts:
     start_ns: int | None = None
     end_ns: int | None = None
     slices: int = 0
+    counted_steps: int = 0
 
 
 @dataclass
@@ -134,6 +135,8 @@ class Recording:
         self.steps: dict[int, Step] = {}
         self.owns_steps = True
         """False where another source stores the steps, and this one only sorts its slices into them."""
+        self.shares_steps = False
+        """Other sources hold the other steps of its capture, so a warm-up step need not stand in for them."""
         self.only_step: int | None = None
         """The step of every slice, where a file holds one."""
         self.figure_names: list[str] = []

@@ -1,5 +1,6 @@
 """An ingest from start to end: find the sources, leave out the unchanged, read the rest, load each."""
 
+import math
 import os
 import re
 import shutil
@@ -40,7 +41,8 @@ def ingest(
     if not paths:
         raise UsageError("Name at least one file or folder to ingest.")
     with scratch_folder() as scratch:
-        listing = list_files([Path(path) for path in paths], scratch, store.backend.files())
+        since = options.modified_since.timestamp() if options.modified_since else -math.inf
+        listing = list_files([Path(path) for path in paths], scratch, store.backend.files(), since)
         inventory = Inventory(listing.files)
         sources = [source for find in finders() for source in find(inventory)]
         named = [Path(os.path.abspath(path)) for path in paths]

@@ -19,7 +19,9 @@ from profdb.ingest.source import Source
 
 _EPOCH_FROM_NS = 10**18
 _SOURCE = runs.source.c
-_NOT_LOADED = {"slices": 0, "has_events": False} | dict.fromkeys(("clock", "start_ns", "end_ns", "world_size"))
+_NOT_LOADED = {"slices": 0, "counted_steps": 0, "has_events": False} | dict.fromkeys(
+    ("clock", "start_ns", "end_ns", "world_size")
+)
 
 
 def rank_of(source: Source, staged: Staged, options: Options) -> int | None:
@@ -166,6 +168,7 @@ def _extent(source: Source, staged: Staged) -> dict[str, Any]:
         "start_ns": facts.start_ns,
         "end_ns": facts.end_ns,
         "slices": facts.slices,
+        "counted_steps": facts.counted_steps,
         "started_at": datetime.fromtimestamp(own_start / 1e9 if own_start else source.file.modified, UTC),
         "start_in_trace": bool(own_start),
     }

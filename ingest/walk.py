@@ -1,5 +1,6 @@
 """Listing the files under the paths that a user names, archives included."""
 
+import math
 import os
 import re
 import stat
@@ -22,7 +23,9 @@ class Listing:
     """A message for each file or folder that could not be opened."""
 
 
-def list_files(paths: Sequence[Path], scratch: Path, database_files: Sequence[Path] = ()) -> Listing:
+def list_files(
+    paths: Sequence[Path], scratch: Path, database_files: Sequence[Path] = (), modified_since: float = -math.inf
+) -> Listing:
     """Every file once, however many links or arguments lead to it.
 
     The database's own files are never opened: closing one would cancel this process's locks on it.
@@ -34,7 +37,7 @@ def list_files(paths: Sequence[Path], scratch: Path, database_files: Sequence[Pa
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in named]))
     listing, seen = Listing(), {(s.st_dev, s.st_ino) for s in _statuses(database_files)}
     for path in named:
-        for location, status in _walk(path, seen, listing):
+        for location, status in _walk(path, seen, listing, modified_since):
             relative = printable_path(location.relative_to(root).as_posix())
             file = InputFile(location, relative, printable_path(location), status.st_size, status.st_mtime)
             if not archives.is_archive(file, named=location == path):
@@ -53,7 +56,9 @@ def _statuses(paths: Sequence[Path]) -> Iterator[os.stat_result]:
             yield path.stat()
 
 
-def _walk(top: Path, seen: set[tuple[int, int]], listing: Listing) -> Iterator[tuple[Path, os.stat_result]]:
+def _walk(
+    top: Path, seen: set[tuple[int, int]], listing: Listing, since: float
+) -> Iterator[tuple[Path, os.stat_result]]:
     # Links come last, so that a file keeps its own name when a link such as `latest` also leads to it.
     pending, links = [top], list[Path]()
     while pending or links:
@@ -67,7 +72,7 @@ def _walk(top: Path, seen: set[tuple[int, int]], listing: Listing) -> Iterator[t
                 for child in sorted(path.iterdir(), reverse=True):
                     if not _NEVER_PROFILES.fullmatch(child.name):
                         (links if child.is_symlink() else pending).append(child)
-            elif stat.S_ISREG(status.st_mode):
+            elif stat.S_ISREG(status.st_mode) and status.st_mtime >= since:
                 path.open("rb").close()
                 yield path, status
         except OSError as error:

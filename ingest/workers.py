@@ -62,6 +62,8 @@ def mapped(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[R]
 def serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(5)  # Everything passes through the parent, so it must not wait for a core.
 
     def watch() -> None:
         while os.getppid() == parent:

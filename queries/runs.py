@@ -107,6 +107,8 @@ def list_runs(connection: sa.Connection, chosen: RunFilter, limit: int | None = 
     """The newest first."""
     if limit is not None and not 0 < limit < 2**31:
         raise UsageError(f"The limit must be at least 1, not {limit}.")
+    if not 0 <= offset < 2**31:
+        raise UsageError(f"The offset must be 0 or more, not {offset}.")
     view = VIEWS["v_run"].table
     newest = (_RUN.started_at.desc(), _RUN.id.desc())
     ids = sa.select(_RUN.id).where(*chosen.clauses()).order_by(*newest).limit(limit).offset(offset)
@@ -173,6 +175,10 @@ def delete(store: Store, reference: str) -> str:
         connection.execute(runs.run.delete().where(_RUN.id == run.id))
     store.reclaim_space()
     return run.name
+
+
+def all_ids(connection: sa.Connection) -> list[int]:
+    return list(connection.execute(sa.select(_RUN.id).order_by(_RUN.id)).scalars())
 
 
 def source_ids(connection: sa.Connection, run: RunRef) -> list[int]:

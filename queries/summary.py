@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from profdb.queries.analyses.diagnosis import Finding, diagnose
+from profdb.queries.analyses.scope import Scope
 from profdb.queries.rows import fetch
 from profdb.queries.runs import Run, RunRef, describe
 
@@ -50,6 +52,8 @@ class Summary:
     ranks: list[RankSummary]
     operators: list[TopOperator]
     problems: list[ProblemSummary]
+    findings: list[Finding]
+    """The first three of `diagnose`."""
 
 
 def summarise(connection: sa.Connection, run: RunRef) -> Summary:
@@ -69,12 +73,13 @@ def summarise(connection: sa.Connection, run: RunRef) -> Summary:
         _ranks(connection, run),
         _top_operators(connection, run),
         [ProblemSummary(**row) for row in problems],
+        diagnose(Scope(connection, run))[:3],
     )
 
 
 def _ranks(connection: sa.Connection, run: RunRef) -> list[RankSummary]:
-    means = ", ".join(f"avg(CASE WHEN status = '{status}' THEN dur_ns END)" for status in ("ok", "warmup", "partial"))
-    steps = f"SELECT rank, count(*) AS steps, coalesce({means}) AS step_ns FROM v_step WHERE run = :run GROUP BY rank"
+    mean = "avg(CASE WHEN counted THEN 1.0 * dur_ns END)"
+    steps = f"SELECT rank, count(*) AS steps, {mean} AS step_ns FROM v_step WHERE run = :run GROUP BY rank"
     by_rank = {row["rank"]: row for row in fetch(connection, steps, run=run.name)}
     ranks = fetch(
         connection,

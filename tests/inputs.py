@@ -60,6 +60,8 @@ def everything(db, run=None, without=()):
     unstable = {"run", "uuid", "source_id", "ingested_at", "id", "slice_id", "launch_id", "operator_id", *without}
     found = {}
     for name, view in VIEWS.items():
+        if name == "v_comparison":
+            continue
         ignored = unstable | ({"seq"} if name == "v_op_step" else set())
         columns = [field for field in view.fields if field.name not in ignored]
         stored = db.search(run or "latest", name.removeprefix("v_"))

@@ -3,9 +3,10 @@
 import sqlalchemy as sa
 
 from profdb.db.tables.runs import source_table
-from profdb.db.types import integer, real, small_integer, text
+from profdb.db.types import boolean, integer, real, small_integer, text
 
 _STATUS = "`ok`, `warmup` (the first of several) or `partial` (cut off)."
+_COUNTED = "Whether statistics use it: the `ok` steps, else the warm-up, else the partial ones, else the whole capture."
 
 
 def _step_times() -> list[sa.Column[int]]:
@@ -22,6 +23,7 @@ step = source_table(
     "step",
     integer("step", "The step's number.", required=True),
     text("status", _STATUS, required=True),
+    boolean("counted", _COUNTED, required=True),
     *_step_times(),
     sa.CheckConstraint("status IN ('ok', 'warmup', 'partial')", name="status"),
     key=("step",),
@@ -33,6 +35,7 @@ step_breakdown = source_table(
     "step_breakdown",
     integer("step", "The step; NULL for work outside every step."),
     text("status", _STATUS),
+    boolean("counted", _COUNTED, required=True),
     integer("dur_ns", "How long the step took."),
     integer("devices", "How many devices worked. The device times are their mean.", required=True),
     integer("span_ns", "From the start of the first device work to the end of the last."),
@@ -60,10 +63,13 @@ op_stat = source_table(
 
 op_step = source_table(
     "op_step",
+    integer("seq", "Position in the source, from 0.", required=True),
     integer("step", "The step; NULL for calls outside every step."),
+    small_integer("counted", _COUNTED, required=True),
     small_integer("op_id", "The first operator with this key.", required=True),
     small_integer("launched_by_op_id"),
     integer("calls", "How often it ran in the step.", required=True),
     integer("total_ns", "The sum of those calls.", required=True),
     integer("self_ns", "That sum without the slices nested in it.", required=True),
+    key=("op_id", "seq"),
 )

@@ -119,6 +119,7 @@ source = sa.Table(
     integer("start_ns", "The start of the first slice."),
     integer("end_ns", "The end of the last slice."),
     integer("slices", "How many slices were read.", required=True),
+    integer("counted_steps", "How many steps its sums per step cover; 1 for a capture without steps.", required=True),
     boolean("has_events", "False after `prune` or with `--rollups-only`.", required=True),
     moment("started_at", required=True),
     boolean("start_in_trace", "False where `started_at` is only the file's date.", required=True),

@@ -36,7 +36,20 @@ def _cycle(name: str, ns: str, doc: str) -> Field:
 
 def _point(name: str, doc: str, table: sa.Table, fields: list[Field]) -> View:
     joins = _SITE + (_ARGS if "arg_set" in table.c else "")
-    return fact_view(name, doc, table, [*_NAME, *stored("t", table, "ts_ns"), *fields, *_TRACK, *_seq(table)], joins)
+    return fact_view(
+        name,
+        doc,
+        table,
+        [
+            *_NAME,
+            *stored("t", table, "ts_ns"),
+            *fields,
+            *_TRACK,
+            *_seq(table),
+            *stored("k", events.track, "pid", "tid"),
+        ],
+        joins,
+    )
 
 
 def _seq(table: sa.Table) -> list[Field]:

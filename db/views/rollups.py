@@ -41,6 +41,7 @@ VIEWS = [
             Field("launched_by", "coalesce(b.op_key, b.name)", "text", "The key of the operator that launched it."),
             *stored("t", rollups.op_step, "calls", "total_ns", "self_ns"),
             *stored("o", events.op, "role"),
+            Field("counted", "t.counted = 1", "boolean", rollups.op_step.c.counted.doc or ""),
             *stored("t", rollups.op_step, "seq"),
         ],
         _OP + "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.launched_by_op_id",

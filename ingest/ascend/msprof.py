@@ -22,6 +22,7 @@ def read_timeline(source: Source, recording: Recording) -> None:
     # One file holds one iteration, and only the step trace tells which is the first of several.
     recording.steps = from_context(source, recording, "iterations", _iterations) or {}
     recording.owns_steps = not recording.steps
+    recording.shares_steps = source.details["several"]
 
 
 def read_steps(source: Source, recording: Recording) -> None:

@@ -50,7 +50,7 @@ def _capture(top: PurePosixPath, files: list[InputFile], device: str | None, con
     together = f"kernels {top}" if len(timelines) == len(tables) == 1 else None
     for file in timelines:
         more = {"iterations": models.get(_model(file), []), "kernels": tables if together else []}
-        details = {"kernels_elsewhere": bool(tables and not together)}
+        details = {"kernels_elsewhere": bool(tables and not together), "several": len(timelines) > 1}
         yield make(
             "msprof.timeline", [file], msprof.read_timeline, context=context | more, details=details, fact=together
         )

@@ -29,6 +29,10 @@ def find(inventory: Inventory) -> Iterator[Source]:
 
 def read(source: Source, recording: Recording) -> None:
     read_trace(source.file, recording, source.details.get("exported"))
+    if any(site.category == "async_npu" for site in recording.sites):
+        from profdb.ingest.npu.capture import add_kernels  # That package builds on this one.
+
+        add_kernels([], recording)
 
 
 def _trace_head(file: InputFile) -> bytes | None:

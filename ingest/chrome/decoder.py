@@ -15,8 +15,8 @@ from profdb.db.columns import NULL, Columns, Ints
 from profdb.ingest.chrome import events as ev
 from profdb.ingest.chrome.events import FIELDS, SiteKey, Template
 from profdb.ingest.chrome.numbers import MARK, lift
-from profdb.ingest.digits import PADDING
 from profdb.ingest.chrome.pieces import Piece
+from profdb.ingest.digits import PADDING
 
 _REMEMBERED_TEMPLATES = 200_000
 _REMEMBERED_BYTES = 32 << 20

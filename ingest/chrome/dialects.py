@@ -126,7 +126,6 @@ def apply_export(recording: Recording, source: dict[str, Any]) -> None:
     facts.host, facts.device, facts.device_model = (
         str(source[key]) if source.get(key) is not None else None for key in ("host", "device", "device_model")
     )
-    recording.owns_steps = source.get("owns_steps") is not False
     for step in source["steps"] if isinstance(source.get("steps"), list) else ():
         if (number := _count(_object(step).get("step"), 2**62)) is not None:
             # Exported slices name their step, so no time is given for others to fall into.

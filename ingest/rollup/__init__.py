@@ -14,7 +14,7 @@ from profdb.ingest.rollup.launches import Launches
 from profdb.ingest.rollup.nesting import Nesting
 from profdb.ingest.rollup.points import count_half_flows, write_points
 from profdb.ingest.rollup.statistics import Statistics
-from profdb.ingest.rollup.steps import StepFinder, Steps
+from profdb.ingest.rollup.steps import StepFinder, Steps, counted_places
 from profdb.ingest.spool import Spool
 
 _WORKING_COLUMNS = ("step_place", "launched_by")
@@ -57,8 +57,9 @@ def roll_up(recording: Recording) -> None:
     statuses = steps.statuses(breakdown.slices, breakdown.device_slices)
     catalog.write(statistics.site_slices, statistics.site_total_ns)
     steps.write(recording, statuses)
-    statistics.write(steps)
-    breakdown.write(recording, statuses)
+    counted = counted_places(recording, statuses, breakdown.slices)
+    statistics.write(steps, counted)
+    breakdown.write(recording, statuses, counted)
     for key, value in recording.settings.items():
         recording.add("setting", key=key[:200], value=value)
     recording.flush()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints
+from profdb.db.columns import NULL, Columns, Ints, Mask
 from profdb.ingest.recording import Recording
 from profdb.ingest.rollup.catalog import COMMUNICATION, COMPUTE, INPUT, MEMORY, Catalog
 from profdb.ingest.rollup.groups import group_starts, order_by
@@ -70,7 +70,7 @@ class Breakdown:
             chosen = (roles >= wanted[0]) & (roles <= wanted[-1])
             self._unions[name].add(groups[chosen], starts[chosen], ends[chosen])
 
-    def write(self, recording: Recording, statuses: list[str]) -> None:
+    def write(self, recording: Recording, statuses: list[str], counted: Mask) -> None:
         shape = (self._places, self._catalog.devices)
         busy = self._unions["busy"]
         lengths = {name: union.length.reshape(shape).sum(axis=1).tolist() for name, union in self._unions.items()}
@@ -79,7 +79,7 @@ class Breakdown:
         has_input = bool((self._unions["input"].first != NULL).any())
         has_device = any(working)
         for place in np.flatnonzero(self.slices + self.device_slices).tolist():
-            row: dict[str, object] = {"devices": working[place]}
+            row: dict[str, object] = {"devices": working[place], "counted": bool(counted[place])}
             if place < self._places - 1:
                 step = self._steps.steps[place]
                 row |= {"step": self._steps.numbers[place], "status": statuses[place], "dur_ns": step.dur_ns}

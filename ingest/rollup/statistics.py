@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, concatenate, length, take
+from profdb.db.columns import NULL, Columns, Ints, Mask, concatenate, length, take
 from profdb.db.errors import InputError
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.ingest.recording import Recording
@@ -26,7 +26,7 @@ class Statistics:
         self._calls = np.zeros(len(catalog.ops), np.int64)
         self._nested_ns = np.zeros(len(catalog.ops), np.int64)
         self._durations: Spool[Columns] = Spool(recording.folder / "durations")
-        self._per_step = Sums("step_place", "op_id", "launched_by")
+        self._per_step = Sums("op_id", "step_place", "launched_by")
         self._longest: list[Columns] = []
         self._shortest_kept = np.full(int(catalog.kind.max(initial=0)) + 1, NULL)
 
@@ -65,7 +65,7 @@ class Statistics:
         keys = {"step_place": step_places[rows], "op_id": self._catalog.key_op[ops], "launched_by": nothing - 1}
         self._per_step.add({**keys, "calls": nothing, "total_ns": nothing, "self_ns": -nested_ns})
 
-    def write(self, steps: Steps) -> None:
+    def write(self, steps: Steps, counted: Mask) -> None:
         recording = self._recording
         for durations in self._durations_by_operator():
             recording.output.append(("op_stat", self._describe(durations)))
@@ -73,6 +73,7 @@ class Statistics:
             recording.add("op_stat", op_id=int(self._catalog.op[site]), **figures)
         if per_step := self._per_step.result():
             per_step["seq"] = np.arange(length(per_step))
+            per_step["counted"] = counted[per_step["step_place"]].astype(np.int64)
             per_step["step"] = steps.numbers_at(per_step.pop("step_place"))
             launchers = per_step.pop("launched_by")
             per_step["launched_by_op_id"] = np.where(launchers < 0, NULL, launchers)

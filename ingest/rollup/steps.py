@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints
+from profdb.db.columns import NULL, Columns, Ints, Mask
 from profdb.ingest.recording import Recording, Step
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.groups import group_starts, order_by
@@ -56,10 +56,24 @@ class Steps:
         return statuses
 
     def write(self, recording: Recording, statuses: list[str]) -> None:
+        best = _best(statuses)
         for number, step, status in zip(self.numbers, self.steps, statuses, strict=True):
             if recording.owns_steps:
                 times = {name: value for name, value in asdict(step).items() if name != "partial"}
-                recording.add("step", step=number, status=status, **times)
+                recording.add("step", step=number, status=status, counted=status == best, **times)
+
+
+def _best(statuses: list[str]) -> str | None:
+    return next((status for status in ("ok", "warmup", "partial") if status in statuses), None)
+
+
+def counted_places(recording: Recording, statuses: list[str], slices: Ints) -> Mask:
+    """Which steps statistics use. The last place, for work outside every step, counts if no step holds any."""
+    covered = np.flatnonzero(slices[:-1]).tolist()
+    best = _best(statuses if recording.shares_steps else [statuses[place] for place in covered])
+    counted: Mask = np.array([*(status == best for status in statuses), not covered]) & (slices > 0)
+    recording.facts.counted_steps = int(counted.sum())
+    return counted
 
 
 class StepFinder:

@@ -8,10 +8,17 @@ from numpy.typing import NDArray
 
 from profdb.ingest.tensorflow.schema import DATA_TYPES
 
-MODES = (
-    "UNSPECIFIED NO_TENSOR CURT_HEALTH CONCISE_HEALTH FULL_HEALTH SHAPE FULL_NUMERICS FULL_TENSOR "
-    "REDUCE_INF_NAN_THREE_SLOTS"
-).split()
+MODES = [
+    "UNSPECIFIED",
+    "NO_TENSOR",
+    "CURT_HEALTH",
+    "CONCISE_HEALTH",
+    "FULL_HEALTH",
+    "SHAPE",
+    "FULL_NUMERICS",
+    "FULL_TENSOR",
+    "REDUCE_INF_NAN_THREE_SLOTS",
+]
 
 # How the elements are laid out in `tensor_content`, and the field that lists them otherwise.
 _LAYOUTS = {
@@ -60,7 +67,7 @@ def of_tensor(tensor: Any) -> dict[str, Any]:
     if not tensor.dtype:
         return {}
     if not 0 <= count < 2**62 or (
-        values is not None and (len(values) > count or 0 < len(tensor.tensor_content) and len(values) < count)
+        values is not None and (len(values) > count or (len(tensor.tensor_content) > 0 and len(values) < count))
     ):
         raise ValueError(f"its elements do not fit the shape {dims}")
     figures: dict[str, Any] = {"dtype": _type_name(tensor.dtype), "shape": str(dims), "element_count": count}

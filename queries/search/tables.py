@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from profdb.db.views import VIEWS, Field, FieldType, View
+from profdb.db.views import VIEWS, Field, View
 
 
 @dataclass(frozen=True)
@@ -263,6 +263,8 @@ _VENDORS = [
 _DEFAULT_SORTS = {"v_op_stat": "total_ns", "v_op_shape": "total_ns", "v_longest_slice": "dur_ns"}
 
 TABLES: dict[str, SearchTable] = {table.view.name: table for table in _VENDORS} | {
-    name.removeprefix("v_"): SearchTable(view, _DEFAULT_SORTS.get(name)) for name, view in VIEWS.items()
+    name.removeprefix("v_"): SearchTable(view, _DEFAULT_SORTS.get(name))
+    for name, view in VIEWS.items()
+    if name != "v_comparison"
 }
 DEFAULT_TABLE = "op_stat"

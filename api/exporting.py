@@ -1,0 +1,107 @@
+"""The methods of `Database` that take runs out of it."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import sqlalchemy as sa
+
+from profdb.db.copying import Copied, copy_run
+from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.store import Store
+from profdb.queries import runs
+from profdb.queries.analyses.scope import Scope
+from profdb.queries.export import Exported, Selection, chosen_sources, stream
+from profdb.queries.export.chrome import write_chrome
+from profdb.queries.export.parquet import write_parquet
+from profdb.queries.rows import parsed
+from profdb.session import PathLike, Session
+
+_TEXT_ENDINGS = (".pbtxt", ".txt", ".textproto")
+
+
+class Exporting(Session):
+    def export(
+        self,
+        run: str,
+        output: PathLike | IO[bytes],
+        *,
+        to: str = "chrome",
+        ranks: Sequence[int] = (),
+        steps: Sequence[int] = (),
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        max_bytes: int | None = None,
+        text: bool = False,
+    ) -> Exported:
+        """Write `chrome` JSON, `stepstats` protobuf (as text if asked, or if the name says so) or a `parquet` folder."""
+        if to not in ("chrome", "stepstats", "parquet"):
+            raise UsageError(f"Export goes to chrome, stepstats or parquet, not {to[:40]!r}.")
+        if max_bytes is not None and to != "chrome":
+            raise UsageError("Only a Chrome trace can be kept under a size limit.")
+        selection, path = (
+            Selection(ranks, steps, start_ns, end_ns),
+            Path(output) if isinstance(output, str | os.PathLike) else None,
+        )
+        with self._scope(run) as scope:
+            if to == "parquet":
+                if path is None:
+                    raise UsageError("A Parquet data set needs a folder.")
+                return write_parquet(scope, selection, path)
+            with _opened(output) as file:
+                if to == "chrome":
+                    return write_chrome(scope, selection, file, max_bytes)
+                return _write_step_stats(
+                    scope, selection, file, text=text or bool(path and path.suffix in _TEXT_ENDINGS)
+                )
+
+    def copy(self, url: PathLike, *, runs: Sequence[str] = ()) -> list[Copied]:
+        """Copy these runs, or all, into another database. A run there is never overwritten."""
+        with self._store.reading() as connection:
+            ids = _run_ids(connection, runs)
+        target = Store(url)
+        try:
+            target.create_if_missing()
+            return [copy_run(self._store, target, run_id) for run_id in ids]
+        finally:
+            target.close()
+
+
+def _run_ids(connection: sa.Connection, references: Sequence[str]) -> list[int]:
+    return [runs.resolve(connection, name).id for name in references] or runs.all_ids(connection)
+
+
+@contextmanager
+def _opened(output: PathLike | IO[bytes]) -> Iterator[IO[bytes]]:
+    """A file appears under its name only when it is whole."""
+    if not isinstance(output, str | os.PathLike):
+        yield output
+        return
+    path = Path(output)
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"{path} is a folder, or lies in one that does not exist.")
+    draft = path if path.exists() and not path.is_file() else path.with_name(f".profdb-{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if draft != path:
+            draft.replace(path)
+    finally:
+        if draft != path:
+            draft.unlink(missing_ok=True)
+
+
+def _write_step_stats(scope: Scope, selection: Selection, file: IO[bytes], *, text: bool) -> Exported:
+    from profdb.ingest.tensorflow.step_stats import CATEGORY, rebuild
+
+    sources = [row for row in chosen_sources(scope, selection) if row["format"].startswith("tensorflow.")]
+    rows = (row for source in sources for row in stream(scope.connection, "v_slice_args", source["id"], selection))
+    nodes = [row | {"args": parsed(row["args"])} for row in rows if row["category"] == CATEGORY]
+    if not nodes:
+        raise NotFoundError(f"{scope.run.name} has no step stats there. Any run can go --to chrome.")
+    if len({node["rank"] for node in nodes}) > 1:
+        raise UsageError("Step stats have no place for a rank. Choose one with --rank.")
+    return Exported({"nodes": len(nodes)}, size_bytes=file.write(rebuild(nodes, text=text)))

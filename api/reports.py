@@ -1,0 +1,103 @@
+"""Comparisons and checks in words, as Markdown for a pull request and as JUnit for CI."""
+
+import re
+from collections.abc import Iterable, Sequence
+from xml.etree import ElementTree
+
+from profdb.queries.trends.comparison import Comparison
+from profdb.queries.trends.gate import Check
+from profdb.queries.trends.setups import Difference
+from profdb.text import printable, readable, shortened
+
+GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
+
+
+def _difference(difference: Difference) -> str:
+    base, new = (readable(difference.what, side) or "not stated" for side in (difference.base, difference.new))
+    return f"{difference.what.removesuffix('_bytes')}: {base} → {new}"
+
+
+def comparison_opening(found: Comparison) -> list[str]:
+    """Where the runs are unlike comes first, since it explains changes on its own."""
+    return [*(f"Unlike in {_difference(difference)}" for difference in found.unlike), found.headline, *found.notes]
+
+
+def comparison_details(found: Comparison, top: int) -> list[str]:
+    changes = [*found.parts, *found.others]
+    lines = [f"Changed {_difference(difference)}" for difference in found.differences]
+    for verdict in ("added", "removed"):
+        if names := [shortened(change.name, 40) for change in changes if change.verdict == verdict]:
+            lines.append(f"{len(names)} {verdict}: {', '.join(names[:3])}{', …' * (len(names) > 3)}")
+    kept = [change for change in changes if change.base_calls and change.new_calls]
+    recounted = [change for change in kept if abs((change.new_calls or 0) - (change.base_calls or 0)) >= 0.5]
+    lines += [
+        f"Calls of {shortened(c.name, 50)}: {c.base_calls:.4g} → {c.new_calls:.4g} a step"
+        for c in recounted[: top // 3]
+    ]
+    lines += [
+        f"Shapes of {shortened(c.name, 40)}: {shortened(c.shapes or '', 120)}"
+        for c in [c for c in changes if c.shapes][: top // 3]
+    ]
+    return lines + ([f"Not comparable: {', '.join(found.not_comparable)}"] if found.not_comparable else [])
+
+
+def _escaped(text: str) -> str:
+    # Beyond Markdown's own signs, @ and # would notify people and link issues.
+    return re.sub(r"[\\`*_\[\]<>|~&!@#$]", lambda sign: f"&#{ord(sign[0])};", printable(text))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    body = ["| " + " | ".join(map(_escaped, row)) + " |" for row in rows]
+    return ["| " + " | ".join(columns) + " |", "|---" * len(columns) + "|", *body, ""] if body else []
+
+
+def comparison_markdown(found: Comparison, top: int = 10) -> str:
+    rows = [
+        (
+            shortened(part.name),
+            *(readable(name, getattr(part, name)) for name in ("base_ns", "new_ns", "change_ns")),
+            "" if part.low_ns is None else f"{readable('low_ns', part.low_ns)} to {readable('high_ns', part.high_ns)}",
+            part.verdict,
+        )
+        for part in found.leading_parts(top)
+    ]
+    lines = [f"### {_escaped(found.base)} → {_escaped(found.new)}", ""]
+    lines += [f"{_escaped(line)}\n" for line in comparison_opening(found)]
+    lines += _table(["Per step", "Base", "New", "Change", "95% interval", "Verdict"], rows)
+    return "\n".join(lines + [f"- {_escaped(line)}" for line in comparison_details(found, top)])
+
+
+def gate_rows(found: Check) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for gate in found.gates:
+        column = {"memory": "size_bytes", "metric": ""}.get(gate.kind, "time_ns")
+        values = (
+            readable(column, gate.base),
+            readable(column, gate.new),
+            readable("change_percent", gate.change_percent),
+        )
+        rows.append((shortened(gate.name), *values, "REGRESSION" if gate.failed else "ok"))
+    return rows
+
+
+def check_markdown(found: Check) -> str:
+    lines = [f"### {_escaped(found.run)}: {found.verdict}", "", _escaped(found.reason), ""]
+    return "\n".join(lines + _table([name.capitalize() for name in GATE_COLUMNS], gate_rows(found)))
+
+
+def check_junit(found: Check) -> str:
+    def text(value: str) -> str:
+        return re.sub("[\ufffe\uffff]", "\ufffd", printable(value))
+
+    suite = ElementTree.Element("testsuite", name=text(f"profdb check {found.run}"))
+    for gate, (name, base, new, change, _) in zip(found.gates, gate_rows(found), strict=True):
+        case = ElementTree.SubElement(suite, "testcase", classname=f"profdb.{gate.kind}", name=text(name))
+        if gate.failed:
+            ElementTree.SubElement(case, "failure", message=f"{base} → {new} ({change or 'new'})")
+    if found.verdict == "inconclusive":
+        case = ElementTree.SubElement(suite, "testcase", classname="profdb", name="baseline")
+        ElementTree.SubElement(case, "skipped", message=text(found.reason))
+    for count, tag in (("tests", "testcase"), ("failures", "testcase/failure"), ("skipped", "testcase/skipped")):
+        suite.set(count, str(len(suite.findall(tag))))
+    ElementTree.indent(suite)
+    return ElementTree.tostring(suite, encoding="us-ascii", xml_declaration=True).decode()

@@ -1,0 +1,12 @@
+"""Profiling a job straight into the database. Each function imports its framework only when it is called.
+
+A failure to store a profile never ends the job: it is logged, and the files stay where they are.
+"""
+
+from profdb.capture.ascend import ascend_environment, ascend_profiler
+from profdb.capture.job import run_job
+from profdb.capture.pytorch import torch_handler
+from profdb.capture.synapse import SynapseLogger
+from profdb.capture.tensor_dump import tensor_dump
+
+__all__ = ["SynapseLogger", "ascend_environment", "ascend_profiler", "run_job", "tensor_dump", "torch_handler"]

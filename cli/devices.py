@@ -1,0 +1,150 @@
+"""Commands about what a device held and did: memory, arithmetic, IPU events and dumped tensors."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+import profdb
+from profdb.cli.analyses import nothing
+from profdb.cli.options import Db, Format, Output, Rank, RunName, Step, connect
+from profdb.cli.output import print_facts, print_machine_readable, print_rows, print_section, sparkline, write
+
+
+def memory(
+    run: RunName,
+    rank: Rank = None,
+    graph: Annotated[int | None, typer.Option(help="Only this graph's curve.")] = None,
+    node: Annotated[int | None, typer.Option(help="List the tensors that are alive at this node.")] = None,
+    output: Output = Format.table,
+    db: Db = None,
+) -> None:
+    """Peak memory, its curve, and the tensors alive at a node.
+
+    Example: profdb memory latest --rank 0
+    """
+    from profdb.text import size
+
+    with connect(db) as database:
+        found = database.memory(run, rank=rank, graph=graph, node=node)
+    main_table: list[Any] = list(
+        found.tensors if node is not None else found.curve if graph is not None else found.ranks
+    )
+    if print_machine_readable(found, main_table, output):
+        return
+    print_section("Peak", found.ranks)
+    print_section("Components", found.components[:20])
+    curves: dict[tuple[int, int | None], list[Any]] = {}
+    for point in found.curve:
+        curves.setdefault((point.rank, point.graph_id), []).append(point)
+    for (of_rank, graph_id), points in curves.items():
+        peak = max(points, key=lambda point: point.used_bytes or 0)
+        where = "over time" if graph_id is None else f"graph {graph_id}, at most at node {peak.node} ({peak.name})"
+        write()
+        write(f"Rank {of_rank}, {where}: {size(peak.used_bytes or 0)}")
+        write(sparkline([point.used_bytes or 0 for point in points], pick=max))
+    print_section(f"Tensors alive at node {node}", found.tensors)
+    if not (found.ranks or found.curve):
+        nothing(run, "memory profile")
+
+
+def flops(run: RunName, rank: Rank = None, output: Output = Format.table, db: Db = None) -> None:
+    """The arithmetic of the model and of its operators.
+
+    Example: profdb flops latest
+    """
+    with connect(db) as database:
+        found = database.flops(run, rank=rank)
+    if not print_machine_readable(found, [*found.ranks, *found.operators], output):
+        print_section("The whole model", found.ranks)
+        print_section("Operators with the most", found.operators[:20])
+        if not (found.ranks or found.operators):
+            nothing(run, "FLOPs counts")
+
+
+class IpuPart(StrEnum):
+    summary = "summary"
+    compilations = "compilations"
+    events = "events"
+    types = "types"
+    executions = "executions"
+    io = "io"
+    reports = "reports"
+    log = "log"
+    text = "text"
+
+
+def ipu(
+    run: RunName,
+    show: Annotated[
+        IpuPart, typer.Option(help="What to print. compilations counts those with a report.")
+    ] = IpuPart.summary,
+    rank: Rank = None,
+    step: Step = None,
+    output: Output = Format.table,
+    db: Db = None,
+) -> None:
+    """An IPU's compilations, executions and transfers.
+
+    Example: profdb ipu latest --show log
+    """
+    from profdb import ipu as questions
+    from profdb.text import printable, to_json
+
+    with connect(db) as database:
+        found = database.ipu(run, rank=rank, step=step)
+        records = [] if show == IpuPart.summary else database.ipu_records(run, rank=rank, step=step)
+    if show == IpuPart.summary:
+        if not print_machine_readable(found, found.modules, output):
+            print_facts({**vars(found), "recompiled": ", ".join(found.recompiled)})
+            print_section("Modules", found.modules)
+    elif show in (IpuPart.log, IpuPart.text):
+        text = (questions.readable_log if show == IpuPart.log else questions.plain_text)(records)
+        print(to_json(text) + "\n" if output == Format.json else printable(text, lines=True), end="")
+    elif show == IpuPart.compilations:
+        print(questions.count_compilations(records))
+    else:
+        columns, rows = _ipu_table(show, records)
+        print_rows(profdb.Rows(columns, rows, len(rows), {}), output)
+
+
+def _ipu_table(show: IpuPart, records: list[bytes]) -> tuple[list[str], list[Any]]:
+    from profdb import ipu as questions
+
+    if show == IpuPart.types:
+        return ["type"], [(name,) for name in questions.event_types(records)]
+    if show == IpuPart.io:
+        return ["type", "tensor"], list(questions.io_events(records))
+    if show == IpuPart.reports:
+        return ["module", "report"], list(questions.execute_reports(records))
+    events = (questions.events if show == IpuPart.events else questions.execute_events)(records)
+    columns = ["ts_ns", "ordinal", "type", "module", "duration_us"]
+    return columns, [tuple(getattr(event, name) for name in columns) for event in events]
+
+
+def tensors(
+    run: RunName,
+    rank: Rank = None,
+    op: Annotated[str | None, typer.Option(metavar="REGEX", help="Operators whose name or type starts so.")] = None,
+    output_name: Annotated[
+        str | None, typer.Option("--output", metavar="REGEX", help="Tensors, as name:slot, likewise.")
+    ] = None,
+    only_bad: Annotated[bool, typer.Option("--only-bad", help="List only those with a NaN or an infinity.")] = False,
+    limit: Annotated[int, typer.Option(help="How many to list.")] = 30,
+    output: Output = Format.table,
+    db: Db = None,
+) -> None:
+    """Which dumped tensor went NaN or infinite first, and on which rank.
+
+    Example: profdb tensors latest --op 'dense|log' --only-bad
+    """
+    with connect(db) as database:
+        found = database.tensors(run, rank=rank, op=op, output=output_name, only_bad=only_bad, limit=limit)
+    if print_machine_readable(found, found.tensors, output):
+        return
+    if first := found.first:
+        write(f"First NaN or infinity: {first.op_name}:{first.output_slot} on rank {first.rank}.")
+    unchecked = f", and of {found.unchecked} the dump does not tell" if found.unchecked else ""
+    write(f"{found.not_finite} of {found.dumped} dumped tensors are not finite{unchecked}.")
+    print_section("The first on each rank", found.first_by_rank)
+    print_section("Tensors", found.tensors)

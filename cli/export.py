@@ -1,0 +1,49 @@
+"""`profdb export`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from profdb.cli.options import Db, RunName, connect
+from profdb.cli.output import say
+
+
+def export(
+    run: RunName,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="A file, a folder for parquet, or -.")],
+    to: Annotated[str, typer.Option(metavar="chrome|stepstats|parquet", help="The format.")] = "chrome",
+    rank: Annotated[list[int] | None, typer.Option(help="Only this rank. May be repeated.")] = None,
+    step: Annotated[list[int] | None, typer.Option(help="Only this step. May be repeated.")] = None,
+    start_ns: Annotated[int | None, typer.Option(help="Only what reaches past this time, as v_slice gives it.")] = None,
+    end_ns: Annotated[int | None, typer.Option(help="Only what starts by this time.")] = None,
+    max_bytes: Annotated[int | None, typer.Option(help="Keep a Chrome trace under this size.")] = None,
+    text: Annotated[bool, typer.Option("--text", help="Write step stats as protobuf text.")] = False,
+    db: Db = None,
+) -> None:
+    """Write a run for Perfetto, as TensorFlow step stats, or as Parquet.
+
+    Example: profdb export latest --step 3 -o step3.json
+    """
+    from profdb.text import size
+
+    with connect(db) as database:
+        target = sys.stdout.buffer if output == "-" else output
+        done = database.export(
+            run,
+            target,
+            to=to,
+            ranks=rank or (),
+            steps=step or (),
+            start_ns=start_ns,
+            end_ns=end_ns,
+            max_bytes=max_bytes,
+            text=text,
+        )
+
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no events"
+
+    say(f"Wrote {size(done.size_bytes)}: {listed(done.rows)}.")
+    if done.left_out:
+        say(f"Left out to stay under --max-bytes, from the end of each source: {listed(done.left_out)}.")

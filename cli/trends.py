@@ -1,0 +1,155 @@
+"""Commands across runs: compare, history, check and prune."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import profdb
+from profdb.cli import options as o
+from profdb.cli.output import as_rows, print_machine_readable, print_rows, print_section, say, sparkline, write
+
+REGRESSION_STATUS = 3
+_CHANGE_COLUMNS = ["name", "base_ns", "new_ns", "change_ns", "low_ns", "high_ns", "verdict"]
+
+
+class CompareFormat(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+
+
+class CheckFormat(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+    junit = "junit"
+
+
+def compare(
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The run to compare with.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The run in question.")],
+    top: Annotated[int, typer.Option(min=1, help="How many parts to list.")] = 10,
+    output: Annotated[CompareFormat, typer.Option("--format", help="How to print the result.")] = CompareFormat.table,
+    db: o.Db = None,
+) -> None:
+    """What changed between two runs, and what explains it.
+
+    Example: profdb compare resnet50@~1 resnet50@latest --format markdown
+    """
+    from profdb import reports
+
+    with o.connect(db) as database:
+        found = database.compare(base, new)
+    if output == CompareFormat.markdown:
+        print(reports.comparison_markdown(found, top))
+    elif not print_machine_readable(found, [*([found.step] if found.step else []), *found.parts], o.Format(output)):
+        for line in reports.comparison_opening(found):
+            write(line)
+        print_section("What explains it, per step", found.leading_parts(top), _CHANGE_COLUMNS)
+        others = [change for change in found.others if change.verdict != "no change"][: top // 2 or 1]
+        print_section("Beside or beneath that", others, ["kind", *_CHANGE_COLUMNS[:4], "verdict"])
+        details = reports.comparison_details(found, top)
+        for line in ["", *details] if details else ():
+            write(line)
+
+
+def history(
+    workload: Annotated[str, typer.Argument(help="The workload, as given at ingest.")],
+    metric: Annotated[
+        str | None, typer.Option(help="step_ns, compute_ns, peak_memory_bytes, … or one of your own.")
+    ] = None,
+    operator: Annotated[str | None, typer.Option(help="An operator's key, or a part that only one has.")] = None,
+    label: o.Labels = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    output: o.Output = o.Format.table,
+    db: o.Db = None,
+) -> None:
+    """A metric or an operator over a workload's runs, and where it changed.
+
+    Example: profdb history resnet50 --since 90d
+    """
+    from profdb.text import duration, readable, shortened
+
+    with o.connect(db) as database:
+        labels, first, last = o.pairs(label, "--label"), o.moment(since), o.moment(until, end_of_day=True)
+        found = database.history(workload, metric=metric, operator=operator, labels=labels, since=first, until=last)
+    if print_machine_readable(found, found.points, output):
+        return
+    values = [point.value for point in found.points]
+    if values:
+        ends = f"{readable(found.metric, values[0])} → {readable(found.metric, values[-1])}"
+        write(f"{found.workload}, {shortened(found.metric)}, {len(values)} runs: {ends}")
+        write(sparkline(values))
+    for change in found.change_points:
+        levels = f"{readable(found.metric, change.before)} → {readable(found.metric, change.after)}"
+        commits = f", commits {(change.last_commit or '?')[:10]}..{(change.first_commit or '?')[:10]}" * bool(
+            change.first_commit
+        )
+        write()
+        write(
+            f"{change.change_percent or 0:+.1f}% ({levels}) between {change.last_run} and {change.first_run}{commits}"
+        )
+        for difference in change.unlike:
+            write(f"  {difference.what}: {difference.base} → {difference.new}")
+        for mover in change.movers:
+            write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
+    if not found.change_points:
+        write("No lasting change." if len(values) >= 5 else "Too few runs to look for a change; 5 are needed.")
+    if found.left_out:
+        say(f"Left out as excluded, incomplete, damaged or without this metric: {len(found.left_out)} runs.")
+
+
+def check(
+    run: o.RunName,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="[default: the workload's recent like runs]")
+    ] = None,
+    thresholds: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of thresholds.")] = None,
+    allow_inconclusive: Annotated[
+        bool, typer.Option("--allow-inconclusive", help="Exit with 0, not 1, if nothing can be judged.")
+    ] = False,
+    output: Annotated[CheckFormat, typer.Option("--format", help="How to print the result.")] = CheckFormat.table,
+    db: o.Db = None,
+) -> None:
+    """Gate a run in CI: exit with 3 if it is a regression.
+
+    Example: profdb check latest --format junit
+    """
+    from profdb import reports
+
+    with o.connect(db) as database:
+        found = database.check(run, baseline=baseline, thresholds=thresholds)
+    if output in (CheckFormat.markdown, CheckFormat.junit):
+        print((reports.check_markdown if output == CheckFormat.markdown else reports.check_junit)(found))
+    elif not print_machine_readable(found, found.gates, o.Format(output)):
+        write(f"{found.run}: {found.verdict}. {found.reason}")
+        rows = reports.gate_rows(found)
+        print_rows(profdb.Rows(reports.GATE_COLUMNS, rows, len(rows), {}), o.Format.table)
+    raise typer.Exit(
+        {"regression": REGRESSION_STATUS, "inconclusive": int(not allow_inconclusive)}.get(found.verdict, 0)
+    )
+
+
+def prune(
+    older_than: Annotated[str | None, typer.Option(metavar="TIME", help="An age such as 90d, or an ISO date.")] = None,
+    keep_last: Annotated[int | None, typer.Option(help="Spare each workload's newest so many runs.")] = None,
+    workload: o.Workload = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and drop nothing.")] = False,
+    output: o.Output = o.Format.table,
+    db: o.Db = None,
+) -> None:
+    """Drop the events of old runs and keep their roll-ups. Pinned runs stay.
+
+    Example: profdb prune --older-than 90d --keep-last 10 --dry-run
+    """
+    with o.connect(db) as database:
+        pruned = database.prune(
+            older_than=o.moment(older_than), keep_last=keep_last, workload=workload, dry_run=dry_run
+        )
+    print_rows(as_rows(pruned), output)
+    say(f"{'Would drop' if dry_run else 'Dropped'} {sum(run.slices for run in pruned):,} slices of {len(pruned)} runs.")

@@ -1,0 +1,76 @@
+"""Views across runs. They read roll-ups only, so they are whole after `prune`."""
+
+from profdb.db.tables import events, runs
+from profdb.db.views.definition import RUN, SOURCES, Field, View, stored
+
+_WHEN = stored("r", runs.run, "workload", "started_at", "commit_sha")
+_BY_RUN = "r.id, r.name, r.workload, r.started_at, r.commit_sha"
+_OPERATORS = (
+    "THEN JOIN op o ON o.source_id = s.id\n"
+    "THEN JOIN op_step t ON t.source_id = o.source_id AND t.op_id = o.id AND t.counted = 1\n"
+)
+_KEY = "coalesce(o.op_key, o.name)"
+_OPERATOR = [*stored("o", events.op, "kind"), Field("op_key", _KEY, "text", "The operator's key.")]
+
+
+def _per_step(run: str, value: str) -> str:
+    """A rank's mean step: the sum over the run, divided by the steps that sources of this format cover."""
+    steps = f"(SELECT sum(c.counted_steps) FROM source c WHERE c.run_id = {run}.id AND c.format = s.format)"
+    total = f"sum(CASE WHEN s.run_id = {run}.id THEN {value} ELSE 0 END)"
+    return f"CAST({total} AS DOUBLE PRECISION) / nullif({steps}, 0)"
+
+
+def _mean(table: str, column: str, doc: str, name: str = "") -> Field:
+    rows = f"source s JOIN {table} t ON t.source_id = s.id WHERE s.run_id = r.id AND t.counted"
+    return Field(name or column, f"(SELECT avg(CAST(t.{column} AS DOUBLE PRECISION)) FROM {rows})", "real", doc)
+
+
+VIEWS = [
+    View(
+        "v_history",
+        "A run, with the means of its counted steps over all ranks.",
+        (
+            RUN,
+            *_WHEN,
+            _mean("step", "dur_ns", "The mean step.", "step_ns"),
+            _mean("step_breakdown", "compute_ns", "Computing, per step."),
+            _mean("step_breakdown", "exposed_communication_ns", "Communication while nothing computed, per step."),
+            _mean("step_breakdown", "input_wait_ns", "Time inside the data loader, per step."),
+            *stored("r", runs.run, "excluded"),
+        ),
+        "run r",
+        ("run",),
+    ),
+    View(
+        "v_op_history",
+        "An operator in a run, per step and rank.",
+        (
+            RUN,
+            *_WHEN,
+            *_OPERATOR,
+            Field("per_step_ns", _per_step("r", "t.total_ns"), "real", "Its time in a step."),
+            Field("self_ns", _per_step("r", "t.self_ns"), "real", "That time without the slices nested in it."),
+            Field("calls", _per_step("r", "t.calls"), "real", "How often it ran in a step."),
+            *stored("s", runs.source, "format"),
+        ),
+        f"{SOURCES}\n{_OPERATORS}GROUP BY {_BY_RUN}, s.format, o.kind, {_KEY}",
+        ("kind", "op_key", "format"),
+    ),
+    View(
+        "v_comparison",
+        "An operator in a pair of runs, per step and rank. Always filter by both `base_run` and `run`.",
+        (
+            Field("base_run", "b.name", "text", "The run to compare with."),
+            RUN,
+            *_OPERATOR,
+            Field("base_ns", _per_step("b", "t.self_ns"), "real", "Its self time there; NULL if not measured."),
+            Field("new_ns", _per_step("r", "t.self_ns"), "real", "Its self time in `run`; NULL if not measured."),
+            Field(
+                "change_ns", f"{_per_step('r', 't.self_ns')} - {_per_step('b', 't.self_ns')}", "real", "New less base."
+            ),
+        ),
+        "run b\nCROSS JOIN run r\nTHEN JOIN source s ON s.run_id IN (b.id, r.id)\n"
+        f"{_OPERATORS}GROUP BY b.id, b.name, r.id, r.name, s.format, o.kind, {_KEY}",
+        ("base_run", "kind", "op_key"),
+    ),
+]

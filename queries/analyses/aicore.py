@@ -1,0 +1,64 @@
+"""MindSpore's AI Core report, with the vendor's options as filters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from profdb.db.errors import UsageError
+from profdb.queries.analyses.scope import Scope, grouped, percent
+
+SUBGRAPHS = ("all", "Default", "Gradients")
+
+
+@dataclass(frozen=True)
+class AicoreType:
+    rank: int
+    op_type: str | None
+    operators: int
+    time_ns: float
+    """The sum of its operators' averages."""
+    share_percent: float | None
+    """Of the types that the filters leave."""
+
+
+@dataclass(frozen=True)
+class AicoreOperator:
+    rank: int
+    name: str
+    op_type: str | None
+    subgraph: str | None
+    avg_ns: float
+
+
+@dataclass(frozen=True)
+class AicoreReport:
+    types: list[AicoreType]
+    operators: list[AicoreOperator]
+    """Empty unless the detail was asked for."""
+
+
+def aicore(
+    scope: Scope, subgraph: str, keep_types: Sequence[str], skip_types: Sequence[str], *, detail: bool, full_names: bool
+) -> AicoreReport:
+    if subgraph not in SUBGRAPHS:
+        raise UsageError(f"The subgraph must be one of {', '.join(SUBGRAPHS)}, not {subgraph[:40]!r}.")
+    rows = scope.rows(
+        "op_stat JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id",
+        "s.rank, o.name, min(o.op_type) AS op_type, min(o.subgraph) AS subgraph, "
+        "coalesce(sum(t.avg_ns * t.calls) / nullif(sum(t.calls), 0), avg(t.avg_ns)) AS avg_ns",
+        "o.kind = 'aicore' GROUP BY 1, 2",
+        "",
+    )
+    operators = [
+        AicoreOperator(**row | {"name": row["name"] if full_names else row["name"].rpartition("/")[2]})
+        for row in sorted(rows, key=lambda row: (row["rank"], -row["avg_ns"], row["name"]))
+        if subgraph in ("all", row["subgraph"])
+        and (not keep_types or row["op_type"] in keep_types)
+        and row["op_type"] not in skip_types
+    ]
+    types = []
+    for rank, of_rank in grouped(operators, lambda op: op.rank).items():
+        whole = sum(op.avg_ns for op in of_rank)
+        for op_type, found in grouped(of_rank, lambda op: op.op_type).items():
+            time = sum(op.avg_ns for op in found)
+            types.append(AicoreType(rank, op_type, len(found), time, percent(time, whole)))
+    return AicoreReport(sorted(types, key=lambda t: (t.rank, -t.time_ns)), operators if detail else [])

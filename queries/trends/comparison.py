@@ -1,0 +1,287 @@
+"""The change in step time between two runs, split into the parts that explain it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sqlalchemy as sa
+
+from profdb.db.units import duration
+from profdb.queries import runs
+from profdb.queries.analyses import memory
+from profdb.queries.analyses.breakdown import HOST_KINDS
+from profdb.queries.analyses.scope import Scope, grouped, percent
+from profdb.queries.runs import RunRef
+from profdb.queries.trends import history, profile, setups, statistics
+from profdb.queries.trends.profile import Key, Profile
+from profdb.queries.trends.setups import Difference
+from profdb.queries.trends.statistics import Floats
+
+SIGNIFICANCE = 0.05
+_SHAPES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Change:
+    """Times are for one step of one rank."""
+
+    kind: str
+    name: str
+    base_ns: float
+    new_ns: float
+    change_ns: float
+    change_percent: float | None
+    low_ns: float | None
+    high_ns: float | None
+    """The change's 95% interval; None with too few steps."""
+    verdict: str
+    """`slower`, `faster`, `no change`, `added`, `removed`, `too few samples`, or `remainder` for what is left over."""
+    base_calls: float | None = None
+    new_calls: float | None = None
+    shapes: str | None = None
+    """The input shapes that only one side has."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: str
+    new: str
+    unlike: list[Difference]
+    """Devices, world sizes and profiler settings that differ, and so explain changes on their own."""
+    notes: list[str]
+    step: Change | None
+    """None unless both runs have steps."""
+    parts: list[Change]
+    """The largest first. Their changes add up to the step's."""
+    others: list[Change]
+    """Operators whose time overlaps those parts: host operators, collectives and copies."""
+    not_comparable: list[str]
+    """What only one side measured."""
+    differences: list[Difference]
+    """In versions, labels, metrics and peak memory."""
+
+    @property
+    def headline(self) -> str:
+        if (step := self.step) is None:
+            return f"{self.base} and {self.new} have no step times to compare."
+        interval = (
+            "" if step.low_ns is None else f", 95% interval {duration(step.low_ns)} to {duration(step.high_ns or 0)}"
+        )
+        change = f"{step.change_percent or 0:+.1f}%{interval}"
+        return f"Step time: {duration(step.base_ns)} → {duration(step.new_ns)} ({change}): {step.verdict}."
+
+    def leading_parts(self, count: int) -> list[Change]:
+        """The largest parts, and the sum of the others, so that they still add up."""
+        moved = [part for part in self.parts[:count] if abs(part.change_ns) >= 0.5]
+        if not (rest := self.parts[len(moved) :]) or not moved:
+            return moved
+        return [*moved, _untested("", f"{len(rest)} more", sum(p.base_ns for p in rest), sum(p.new_ns for p in rest))]
+
+
+@dataclass
+class _Operator:
+    time: Floats
+    calls: float
+    role: str | None
+
+
+_Measured = dict[tuple[str, str], dict[Key, _Operator]]
+"""By kind and basis."""
+
+
+def compare(connection: sa.Connection, base: RunRef, new: RunRef) -> Comparison:
+    scopes = [Scope(connection, run) for run in (base, new)]
+    described = [runs.describe(connection, run.name) for run in (base, new)]
+    known = setups.setups(connection, [base.id, new.id])
+    old_setup, new_setup = (known.get(run.id, {}) for run in (base, new))
+    unlike = setups.unlike(old_setup, new_setup)
+    before, after = map(profile.load, scopes)
+    run_noise, notes = history.run_noise(connection, described[0]), _warnings(described)
+
+    by_launcher = any(d.what == "device" for d in unlike) and all(
+        any(any(s.launchers) for s in p.series) for p in (before, after)
+    )
+    if by_launcher:
+        notes.append("The devices differ, so kernels are matched by the operator that launched them.")
+    old, current = _measured(before, by_launcher), _measured(after, by_launcher)
+    shared = sorted(old.keys() & current.keys())
+    changes = _with_shapes(
+        scopes, [c for group in shared for c in _operator_changes(old[group], current[group], run_noise)]
+    )
+    roles = {key: op.role for side in (old, current) for group in shared for key, op in side[group].items()}
+    per_step = {kind for kind, basis in shared if basis == "step"}
+    notes += [
+        f"{kind} is compared by {'mean call' if b == 'call' else 'whole capture'}, for want of steps."
+        for kind, b in shared
+        if b != "step"
+    ]
+
+    step, parts = None, list[Change]()
+    if len(before.steps) and len(after.steps):
+        (step,) = _changes([("step", "step time")], before.steps[None], after.steps[None], run_noise)
+        if step.low_ns is None:
+            counts = f"{len(before.steps)} and {len(after.steps)}"
+            notes.append(
+                f"With {counts} steps there are too few samples to tell a change from noise; 3 each are needed."
+            )
+        on_device = bool(before.device and after.device)
+        parts = [
+            c
+            for c in changes
+            if c.kind in per_step and (roles[c.kind, c.name] == "compute" if on_device else c.kind in HOST_KINDS)
+        ]
+        parts += _device_parts(before, after, parts, run_noise) if on_device else []
+        parts.append(_remainder(step, parts, "device idle" if on_device else "the rest of the step"))
+    else:
+        notes.append("There is no step time to compare, since a run has no steps. --step-marker names them at ingest.")
+    explained = {(part.kind, part.name) for part in parts}
+    return Comparison(
+        base.name,
+        new.name,
+        unlike,
+        notes,
+        step,
+        _largest_first(parts),
+        _largest_first([change for change in changes if (change.kind, change.name) not in explained]),
+        [
+            f"{kind} (only in {run.name})"
+            for run, a, b in ((base, old, current), (new, current, old))
+            for kind, _ in sorted(a.keys() - b.keys())
+        ],
+        _differences(scopes, described, [d for d in setups.differences(old_setup, new_setup) if d not in unlike]),
+    )
+
+
+def _warnings(described: list[runs.Run]) -> list[str]:
+    notes = [f"{run.run} is incomplete." for run in described if run.status != "complete"]
+    return notes + [
+        f"{run.run} lost input at ingest, so its totals may be low." for run in described if run.damaged_sources
+    ]
+
+
+def _measured(run: Profile, by_launcher: bool) -> _Measured:
+    measured: _Measured = {}
+    for series in run.series:
+        for row, (kind, name) in enumerate(series.keys):
+            role, launcher = series.roles[row], series.launchers[row]
+            if by_launcher and role == "compute":
+                name = launcher or name
+            operators = measured.setdefault((kind, series.basis), {})
+            time = series.time[row]
+            samples = len(next(iter(operators.values())).time) if operators else len(time)
+            # Where two formats measure one kind over different steps, the second adds its mean to each sample.
+            known = operators.setdefault((kind, name), _Operator(np.zeros(samples), 0, role))
+            known.time = known.time + (time if len(time) == samples else time.mean())
+            known.calls += float(series.calls[row])
+    return measured
+
+
+def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], run_noise: float) -> list[Change]:
+    keys = sorted(old.keys() | new.keys())
+
+    def matrix(side: dict[Key, _Operator]) -> Floats:
+        absent = np.zeros_like(next(iter(side.values())).time)
+        return np.array([side[key].time if key in side else absent for key in keys])
+
+    changes = []
+    for key, change in zip(keys, _changes(keys, matrix(old), matrix(new), run_noise), strict=True):
+        base_calls, new_calls = (side[key].calls if key in side else 0.0 for side in (old, new))
+        verdict = "added" if key not in old else "removed" if key not in new else change.verdict
+        counted = not np.isnan(base_calls + new_calls)
+        changes.append(
+            replace(
+                change,
+                verdict=verdict,
+                base_calls=base_calls if counted else None,
+                new_calls=new_calls if counted else None,
+            )
+        )
+    return changes
+
+
+def _changes(keys: list[Key], base: Floats, new: Floats, run_noise: float) -> list[Change]:
+    test = statistics.welch(base, new, run_noise)
+    changes = []
+    figures = (base.mean(axis=1), new.mean(axis=1), test.margin(), statistics.holm(test.p))
+    for key, (before, after, margin, p) in zip(keys, np.stack(figures, axis=1).tolist(), strict=True):
+        change, unknown = after - before, np.isnan(margin)
+        if abs(change) < 0.5 or (not unknown and p >= SIGNIFICANCE):
+            verdict = "no change"
+        else:
+            verdict = "too few samples" if unknown else "slower" if change > 0 else "faster"
+        interval = (None, None) if unknown else (change - margin, change + margin)
+        changes.append(Change(*key, before, after, change, percent(change, abs(before)), *interval, verdict))
+    return changes
+
+
+def _device_parts(before: Profile, after: Profile, operators: list[Change], run_noise: float) -> list[Change]:
+    def rows(run: Profile) -> Floats:
+        device = run.device
+        idle = device["dur_ns"] - device["compute_ns"] - device["exposed_communication_ns"] - device["memory_ns"]
+        return np.stack(
+            [device["exposed_communication_ns"], device["memory_ns"], np.clip(idle, 0, device["input_wait_ns"])]
+        )
+
+    keys = [
+        ("communication", "communication not hidden"),
+        ("memory", "copies not hidden"),
+        ("input", "waiting for input"),
+    ]
+    parts = _changes(keys, rows(before), rows(after), run_noise)
+    # Kernels that run side by side add up to more than the time that passes.
+    overlap = [
+        float(run.device["compute_ns"].mean()) - sum(getattr(op, side) for op in operators)
+        for run, side in ((before, "base_ns"), (after, "new_ns"))
+    ]
+    parts.append(_untested("overlap", "kernels running side by side", *overlap))
+    return [part for part in parts if abs(part.base_ns) + abs(part.new_ns) >= 1]
+
+
+def _untested(kind: str, name: str, before: float, after: float) -> Change:
+    verdict = "no change" if abs(after - before) < 0.5 else "remainder"
+    return Change(kind, name, before, after, after - before, percent(after - before, abs(before)), None, None, verdict)
+
+
+def _remainder(step: Change, parts: list[Change], name: str) -> Change:
+    return _untested(
+        "idle", name, step.base_ns - sum(p.base_ns for p in parts), step.new_ns - sum(p.new_ns for p in parts)
+    )
+
+
+def _largest_first(changes: list[Change]) -> list[Change]:
+    return sorted(
+        changes, key=lambda change: (-round(abs(change.change_ns)), -round(change.new_ns), change.kind, change.name)
+    )
+
+
+def _with_shapes(scopes: list[Scope], changes: list[Change]) -> list[Change]:
+    columns, joined = (
+        "DISTINCT o.kind, coalesce(o.op_key, o.name) AS key, t.shapes",
+        "site JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id",
+    )
+    old, new = (
+        {key: {row["shapes"] for row in rows} for key, rows in grouped(found, lambda r: (r["kind"], r["key"])).items()}
+        for found in (scope.rows(joined, columns, "t.shapes IS NOT NULL", "") for scope in scopes)
+    )
+
+    def listed(shapes: set[str]) -> str:
+        return " ".join(sorted(shapes)[:_SHAPES_SHOWN]) + " …" * (len(shapes) > _SHAPES_SHOWN) or "none"
+
+    moved = {
+        key: f"{listed(old[key] - new[key])} → {listed(new[key] - old[key])}"
+        for key in old.keys() & new.keys()
+        if old[key] != new[key]
+    }
+    return [replace(change, shapes=moved.get((change.kind, change.name))) for change in changes]
+
+
+def _differences(scopes: list[Scope], described: list[runs.Run], versions: list[Difference]) -> list[Difference]:
+    base, new = described
+    peaks = [max((use.peak_bytes or 0 for use in memory.per_rank(scope)), default=0) for scope in scopes]
+    found = [Difference("commit", base.commit_sha, new.commit_sha)] if base.commit_sha != new.commit_sha else []
+    found += [Difference("peak_memory_bytes", peaks[0], peaks[1])] if all(peaks) and peaks[0] != peaks[1] else []
+    return (
+        found
+        + versions
+        + setups.differences(base.labels, new.labels, "label.")
+        + setups.differences(base.metrics, new.metrics, "metric.")
+    )

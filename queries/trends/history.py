@@ -1,0 +1,248 @@
+"""A metric or an operator over a workload's runs, and where its level changed."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+import sqlalchemy as sa
+
+from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.names import check_text
+from profdb.db.tables import details, events, rollups, runs
+from profdb.queries.analyses.breakdown import HOST_KINDS
+from profdb.queries.analyses.scope import percent
+from profdb.queries.runs import Run, RunFilter, list_runs
+from profdb.queries.trends import setups, statistics
+from profdb.queries.trends.profile import Key
+from profdb.queries.trends.setups import Difference
+
+BUILT_IN = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns", "peak_memory_bytes")
+_RUNS_BESIDE_A_CHANGE = 5
+_RUNS_FOR_NOISE = 20
+_MOVERS = 3
+_RUN, _SOURCE = runs.run.c, runs.source.c
+RunIds = list[int] | sa.Select[tuple[int]]
+
+
+@dataclass(frozen=True)
+class Point:
+    run: str
+    started_at: datetime
+    commit_sha: str | None
+    value: float
+
+
+@dataclass(frozen=True)
+class Mover:
+    kind: str
+    name: str
+    base_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
+class ChangePoint:
+    last_run: str
+    first_run: str
+    """The last run of the old level and the first of the new."""
+    last_commit: str | None
+    first_commit: str | None
+    before: float
+    after: float
+    change_percent: float | None
+    unlike: list[Difference]
+    movers: list[Mover]
+
+
+@dataclass(frozen=True)
+class History:
+    workload: str
+    metric: str
+    points: list[Point]
+    """The oldest first."""
+    change_points: list[ChangePoint]
+    left_out: list[str]
+    """Runs that are excluded, incomplete or damaged, or that lack the metric."""
+
+
+def is_sound(run: Run) -> bool:
+    return run.status == "complete" and not run.damaged_sources
+
+
+def run_ids(connection: sa.Connection, chosen: RunFilter) -> dict[str, int]:
+    return {name: run_id for name, run_id in connection.execute(sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()))}
+
+
+def step_times(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
+    """Each run's typical step: the mean of its counted steps without outliers, each step being a mean over ranks."""
+    step = rollups.step.c
+    query = sa.select(_SOURCE.run_id, sa.func.avg(sa.cast(step.dur_ns, sa.Double))).join_from(runs.source, rollups.step)
+    query = query.where(_SOURCE.run_id.in_(ids), step.counted, step.dur_ns.is_not(None)).group_by(
+        _SOURCE.run_id, step.step
+    )
+    samples: dict[int, list[float]] = {}
+    for run_id, value in connection.execute(query):
+        samples.setdefault(run_id, []).append(value)
+    return {run_id: statistics.typical(values) for run_id, values in samples.items()}
+
+
+def operator_times(connection: sa.Connection, ids: RunIds, key: str | None = None) -> dict[int, dict[Key, float]]:
+    """Self time in a step of each run's operators, or the whole time of the one with this key."""
+    op, op_step = events.op.c, rollups.op_step.c
+    covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(
+        _SOURCE.run_id.in_(ids)
+    )
+    steps = {
+        (run_id, name): int(n)
+        for run_id, name, n in connection.execute(covered.group_by(_SOURCE.run_id, _SOURCE.format))
+    }
+    op_key = sa.func.coalesce(op.op_key, op.name)
+    spent = sa.select(sa.func.sum(op_step.total_ns if key else op_step.self_ns))
+    spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
+    query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
+    query = query.join_from(runs.source, events.op).where(_SOURCE.run_id.in_(ids), *([op_key == key] if key else []))
+    times: dict[int, dict[Key, float]] = {}
+    for run_id, source_format, kind, name, role, total in connection.execute(query):
+        if total is not None and name != "ProfilerStep":
+            of_run, which = times.setdefault(run_id, {}), ("input" if role == "input" else kind, name)
+            of_run[which] = of_run.get(which, 0) + int(total) / steps[run_id, source_format]
+    return times
+
+
+def leading_kinds(keys: set[Key]) -> set[Key]:
+    """On a run with device work, host operators mostly wait for it and move with it."""
+    device = {key for key in keys if key[0] in ("kernel", "aicore", "xla_op", "gpu_memcpy", "gpu_memset")}
+    return {key for key in keys if key[0] == "input"} | (device or {key for key in keys if key[0] in HOST_KINDS})
+
+
+def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, operator: str | None) -> History:
+    if metric and operator:
+        raise UsageError("Ask for a metric or for an operator, not both.")
+    check_text(metric)
+    listed = list_runs(connection, chosen)[::-1]
+    if not listed:
+        known = connection.execute(
+            sa.select(_RUN.workload).where(_RUN.workload.is_not(None)).distinct().limit(20)
+        ).scalars()
+        hint = ", ".join(sorted(known)) or "none; give --workload at ingest"
+        raise NotFoundError(f"No run of the workload {chosen.workload!r} matches. The workloads are: {hint}.")
+    ids, selected = run_ids(connection, chosen), sa.select(_RUN.id).where(*chosen.clauses())
+    if operator:
+        metric, values = _operator(connection, selected, [ids[run.run] for run in listed], operator)
+    else:
+        metric = metric or "step_ns"
+        values = _metric(connection, selected, metric) or {
+            ids[r.run]: r.metrics[metric] for r in listed if metric in r.metrics
+        }
+        if not values:
+            choices = ", ".join([*BUILT_IN, *sorted({name for run in listed for name in run.metrics})])
+            raise NotFoundError(f"No run of {chosen.workload} has {metric!r}. The metrics are {choices}.")
+    kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
+    points = [Point(run.run, run.started_at, run.commit_sha, values[ids[run.run]]) for run in kept]
+    edges = [0, *statistics.change_points([point.value for point in points]), len(points)]
+    levels = [points[first:end] for first, end in pairwise(edges)]
+    changes = [_change(connection, ids, before, after) for before, after in pairwise(levels)]
+    shown = {run.run for run in kept}
+    return History(chosen.workload or "", metric, points, changes, [run.run for run in listed if run.run not in shown])
+
+
+def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, float]:
+    if metric not in BUILT_IN:
+        return {}
+    if metric == "step_ns":
+        return step_times(connection, ids)
+    if metric == "peak_memory_bytes":
+        sample = details.memory_sample
+        parts = [
+            (sample, sa.func.max(sample.c.allocated_bytes)),
+            (details.memory_summary, sa.func.max(details.memory_summary.c.peak_bytes)),
+        ]
+    else:
+        table = rollups.step_breakdown
+        parts = [(table, sa.func.avg(sa.case((table.c.counted, sa.cast(table.c[metric], sa.Double)))))]
+    values: dict[int, float] = {}
+    for table, figure in parts:
+        query = sa.select(_SOURCE.run_id, figure).join_from(runs.source, table).where(_SOURCE.run_id.in_(ids))
+        values |= {
+            run_id: float(v) for run_id, v in connection.execute(query.group_by(_SOURCE.run_id)) if v is not None
+        }
+    return values
+
+
+def _operator(connection: sa.Connection, ids: RunIds, in_order: list[int], text: str) -> tuple[str, dict[int, float]]:
+    """The operator with this key, else the only one whose key holds the text in the newest or the oldest run."""
+    check_text(text[:100])
+    known = {key for of_run in operator_times(connection, [in_order[0], in_order[-1]]).values() for _, key in of_run}
+    matches = [text] if text in known else sorted(key for key in known if text.lower() in key.lower()) or [text]
+    if len(matches) > 1:
+        raise UsageError(
+            f"{text!r} is part of {len(matches)} operators' keys, such as {matches[0]!r} and {matches[1]!r}."
+        )
+    times = operator_times(connection, ids, matches[0])
+    if not times:
+        raise NotFoundError(f"No run has an operator {text!r}. `profdb search RUN op_stat` lists their keys.")
+    # One name may stand for a host operator and for its mirror on the device, and those are not summed.
+    kind = max(
+        {key for of_run in times.values() for key in of_run},
+        key=lambda key: (sum(key in t for t in times.values()), key),
+    )
+    return f"{matches[0]} per_step_ns", {run_id: of_run[kind] for run_id, of_run in times.items() if kind in of_run}
+
+
+def _change(connection: sa.Connection, ids: dict[str, int], before: list[Point], after: list[Point]) -> ChangePoint:
+    sides = [
+        [ids[point.run] for point in side] for side in (before[-_RUNS_BESIDE_A_CHANGE:], after[:_RUNS_BESIDE_A_CHANGE])
+    ]
+    times = operator_times(connection, sides[0] + sides[1])
+    movers = []
+    for key in leading_kinds({key for of_run in times.values() for key in of_run}):
+        base, new = (float(np.median([times.get(run_id, {}).get(key, 0) for run_id in side])) for side in sides)
+        movers.append(Mover(*key, base, new, new - base))
+    movers.sort(key=lambda mover: (-abs(mover.change_ns), mover.name))
+    movers = [mover for mover in movers[:_MOVERS] if abs(mover.change_ns) > 0.15 * abs(movers[0].change_ns)]
+    known = setups.setups(connection, [sides[0][-1], sides[1][0]])
+    unlike = setups.differences(known.get(sides[0][-1], {}), known.get(sides[1][0], {}))
+    old, level = (statistics.typical([point.value for point in side]) for side in (before, after))
+    last, first = before[-1], after[0]
+    return ChangePoint(
+        last.run,
+        first.run,
+        last.commit_sha,
+        first.commit_sha,
+        old,
+        level,
+        percent(level - old, abs(old)),
+        unlike,
+        movers,
+    )
+
+
+def like_runs(connection: sa.Connection, run: Run, most: int, *, earlier: bool) -> list[tuple[Run, int, float]]:
+    """The workload's newest sound runs that are like this one, oldest first, each with its id and step time."""
+    if run.workload is None:
+        return []
+    chosen = RunFilter(run.workload, until=run.started_at if earlier else None)
+    ids = run_ids(connection, chosen)
+    found: list[tuple[Run, int, float]] = []
+    for offset in range(0, len(ids), 4 * most):
+        page = [r for r in list_runs(connection, chosen, 4 * most, offset) if is_sound(r) and not r.excluded]
+        page = [r for r in page if not earlier or (r.started_at, ids[r.run]) < (run.started_at, ids[run.run])]
+        known = setups.setups(connection, [ids[run.run], *(ids[r.run] for r in page)])
+        page = [r for r in page if not setups.unlike(known.get(ids[r.run], {}), known.get(ids[run.run], {}))]
+        times = step_times(connection, [ids[r.run] for r in page])
+        found += [(r, ids[r.run], times[ids[r.run]]) for r in page if ids[r.run] in times]
+        if len(found) >= most:
+            break
+    return found[:most][::-1]
+
+
+def run_noise(connection: sa.Connection, run: Run) -> float:
+    """The part by which runs like this one differ from each other."""
+    times = [time for *_, time in like_runs(connection, run, _RUNS_FOR_NOISE, earlier=False)]
+    return (
+        statistics.noise(times) / float(np.median(times))
+        if len(times) >= 5 and min(times) > 0
+        else statistics.DEFAULT_RUN_NOISE
+    )

@@ -1,0 +1,102 @@
+"""A run as samples: one for each counted step, taken as the mean over the ranks, whose steps are not independent."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from profdb.queries.analyses.scope import Row, Scope, grouped
+from profdb.queries.trends.statistics import Floats
+
+Key = tuple[str, str]
+"""A kind and an operator's key."""
+
+
+@dataclass
+class Series:
+    """Some operators that one format measured, in rows, over its steps, in columns."""
+
+    basis: str
+    """What a sample is: a `step`, a whole `capture`, or the mean `call` of a file that has only averages."""
+    keys: list[Key]
+    time: Floats
+    calls: Floats
+    """The mean for each row."""
+    roles: list[str | None]
+    launchers: list[str | None]
+
+
+@dataclass
+class Profile:
+    steps: Floats
+    """Step times; empty if the run has none."""
+    device: dict[str, Floats] = field(default_factory=dict)
+    """The columns of `step_breakdown`, for the steps that have device work."""
+    series: list[Series] = field(default_factory=list)
+
+
+def _samples(rows: list[Row]) -> dict[tuple[int, int | None], int]:
+    """Numbers each source's steps so that the same step of all ranks is one sample."""
+    seen: Counter[tuple[int, int | None]] = Counter()
+    numbers: dict[tuple[int | None, int], int] = {}
+    places = {}
+    for row in rows:
+        places[row["source_id"], row["step"]] = numbers.setdefault(
+            (row["step"], seen[row["rank"], row["step"]]), len(numbers)
+        )
+        seen[row["rank"], row["step"]] += 1
+    return places
+
+
+def _means(rows: list[Row], column: str) -> Floats:
+    places = list(_samples(rows).values())
+    means: Floats = (
+        np.bincount(places, [row[column] or 0 for row in rows]) / np.bincount(places) if rows else np.zeros(0)
+    )
+    return means
+
+
+def load(scope: Scope) -> Profile:
+    steps = scope.rows(
+        "step", "s.rank, t.source_id, t.step, t.dur_ns", "t.counted AND t.dur_ns IS NOT NULL", "s.rank, s.id, t.step"
+    )
+    covered = scope.rows("step_breakdown", "s.rank, s.format, t.*", "t.counted")
+    profile = Profile(_means(steps, "dur_ns"))
+    if working := [row for row in covered if row["span_ns"] is not None and row["dur_ns"] is not None]:
+        names = ("dur_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "input_wait_ns")
+        profile.device = {name: _means(working, name) for name in names}
+    ops = scope.rows("op", "t.source_id, t.id, t.kind, coalesce(t.op_key, t.name) AS key, t.role", "", "")
+    described = {(row["source_id"], row["id"]): row for row in ops}
+    for source_format, of_format in grouped(covered, "format").items():
+        profile.series.append(_series(scope, source_format, of_format, described))
+    profile.series += _averages(scope, described)
+    return profile
+
+
+def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tuple[int, int], Row]) -> Series:
+    places = _samples(covered)
+    ranks = np.bincount(list(places.values()))
+    columns = "t.source_id, t.step, t.op_id, t.launched_by_op_id AS launcher, t.calls, t.self_ns"
+    rows: dict[tuple[str, str, str | None, str | None], int] = {}
+    cells = []
+    for row in scope.rows("op_step", columns, "t.counted = 1 AND s.format = :format", "", format=source_format):
+        op, launcher = ops[row["source_id"], row["op_id"]], ops.get((row["source_id"], row["launcher"]))
+        number = rows.setdefault((op["kind"], op["key"], op["role"], launcher and launcher["key"]), len(rows))
+        cells.append((number, places[row["source_id"], row["step"]], row["self_ns"], row["calls"]))
+    time, calls = np.zeros((len(rows), len(ranks))), np.zeros((len(rows), len(ranks)))
+    for matrix, column in ((time, 2), (calls, 3)) if cells else ():
+        found = np.array(cells, np.int64).T
+        np.add.at(matrix, (found[0], found[1]), found[column])
+    basis = "capture" if covered[0]["step"] is None else "step"
+    keys, roles, launchers = [row[:2] for row in rows], [row[2] for row in rows], [row[3] for row in rows]
+    return Series(basis, keys, time / ranks, (calls / ranks).mean(axis=1), roles, launchers)
+
+
+def _averages(scope: Scope, ops: dict[tuple[int, int], Row]) -> list[Series]:
+    rows = scope.rows("op_stat", "s.rank, t.source_id, t.op_id, t.avg_ns", "s.slices = 0 AND t.avg_ns IS NOT NULL", "")
+    found = grouped(rows, lambda row: tuple(ops[row["source_id"], row["op_id"]][c] for c in ("kind", "key", "role")))
+    if not found:
+        return []
+    time = [[sum(row["avg_ns"] for row in of) / len({row["source_id"] for row in of})] for of in found.values()]
+    keys, roles = [(kind, key) for kind, key, _ in found], [role for *_, role in found]
+    return [Series("call", keys, np.array(time), np.full(len(found), np.nan), roles, [None] * len(found))]

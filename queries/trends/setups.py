@@ -1,0 +1,51 @@
+"""What makes two runs alike: their devices, their ranks and their profiler's settings."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from profdb.db.tables import runs
+
+_SOURCE, _SETTING = runs.source.c, runs.setting.c
+# These choose which steps are profiled, and do not change how long one takes.
+_HARMLESS = ("profiler.schedule.", "profiler.export_type", "profiler.data_simplification", "profiler.on_trace_ready")
+
+Setup = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    base: str | float | None
+    new: str | float | None
+
+
+def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, Setup]:
+    """Versions have keys that start with `version.`. They are worth telling, and leave runs comparable."""
+    loaded = (_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")))
+    values: dict[int, dict[str, set[str]]] = {}
+    sizes = sa.select(_SOURCE.run_id, sa.func.max(_SOURCE.world_size), sa.func.count(_SOURCE.rank.distinct()))
+    for run_id, world_size, ranks in connection.execute(sizes.where(*loaded).group_by(_SOURCE.run_id)):
+        values[run_id] = {"world size": {str(world_size or ranks)}}
+    models = sa.select(_SOURCE.run_id, sa.literal("device"), _SOURCE.device_model).where(
+        _SOURCE.device_model.is_not(None)
+    )
+    stated = sa.select(_SOURCE.run_id, _SETTING.key, _SETTING.value).join_from(runs.source, runs.setting)
+    stated = stated.where(sa.or_(_SETTING.key.startswith("profiler."), _SETTING.key.startswith("version.")))
+    for query in (models, stated):
+        for run_id, key, value in connection.execute(query.where(*loaded).distinct()):
+            # A setting that is off equals one that is not stated.
+            if not key.startswith(_HARMLESS) and value not in ("0", "false"):
+                values[run_id].setdefault(key, set()).add(value)
+    return {run_id: {key: ", ".join(sorted(v)) for key, v in found.items()} for run_id, found in values.items()}
+
+
+def differences(
+    base: dict[str, str] | dict[str, float], new: dict[str, str] | dict[str, float], prefix: str = ""
+) -> list[Difference]:
+    keys = sorted(base.keys() | new.keys(), key=lambda key: ("." in key, key))
+    return [Difference(prefix + key, base.get(key), new.get(key)) for key in keys if base.get(key) != new.get(key)]
+
+
+def unlike(base: Setup, new: Setup) -> list[Difference]:
+    return [difference for difference in differences(base, new) if not difference.what.startswith("version.")]

@@ -1,0 +1,116 @@
+"""Telling a change from noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+FEWEST_SAMPLES = 3
+DEFAULT_RUN_NOISE = 0.01
+"""How much two like runs differ, where no history tells."""
+_MAD_TO_DEVIATION = 1.4826
+_OUTLIER_DEVIATIONS = 4
+
+
+@dataclass(frozen=True)
+class Test:
+    """Several differences at once. Where the samples are too few, the error is NaN and `p` is 1."""
+
+    error: Floats
+    freedom: Floats
+    p: Floats
+    """Two-sided."""
+
+    def margin(self, confidence: float = 0.95) -> Floats:
+        from scipy.special import stdtrit
+
+        margin: Floats = self.error * stdtrit(self.freedom, (1 + confidence) / 2)
+        return margin
+
+
+def t_test(difference: Floats, variance: Floats, freedom: Any) -> Test:
+    from scipy.special import stdtr
+
+    error, freedom = np.sqrt(variance), np.broadcast_to(freedom, variance.shape).astype(np.float64)
+    with np.errstate(all="ignore"):
+        p = 2 * stdtr(freedom, -np.abs(difference) / error)
+    return Test(error, freedom, np.where(np.isnan(p), 1.0, p))
+
+
+def welch(base: Floats, new: Floats, run_noise: float) -> Test:
+    """Rows are things and columns are steps. The steps of a run share its luck, so run noise is added to theirs."""
+    difference = new.mean(axis=1) - base.mean(axis=1)
+    if min(base.shape[1], new.shape[1]) < FEWEST_SAMPLES:
+        return t_test(difference, np.full(len(base), np.nan), 1)
+    within = [side.var(axis=1, ddof=1) / side.shape[1] for side in (base, new)]
+    variance = within[0] + within[1] + run_noise**2 * (base.mean(axis=1) ** 2 + new.mean(axis=1) ** 2)
+    spread = within[0] ** 2 / (base.shape[1] - 1) + within[1] ** 2 / (new.shape[1] - 1)
+    with np.errstate(all="ignore"):
+        return t_test(difference, variance, np.clip(np.nan_to_num(variance**2 / spread, nan=100), 1, 100))
+
+
+def holm(p: Floats) -> Floats:
+    """P-values that allow for how many were tested."""
+    order = np.argsort(p)
+    adjusted = np.empty(len(p))
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)))
+    return adjusted
+
+
+def inliers(values: Sequence[float] | Floats) -> NDArray[np.bool_]:
+    """False for what lies far from the rest, as a step with a checkpoint or a garbage collection does."""
+    found = np.asarray(values, np.float64)
+    if len(found) < 5:
+        return np.ones(len(found), bool)
+    distance = np.abs(found - np.median(found))
+    limit = max(_OUTLIER_DEVIATIONS * _MAD_TO_DEVIATION * np.median(distance), 0.02 * abs(np.median(found)))
+    kept: NDArray[np.bool_] = distance <= limit
+    return kept
+
+
+def typical(values: Sequence[float] | Floats) -> float:
+    """The mean without outliers."""
+    return float(np.asarray(values)[inliers(values)].mean())
+
+
+def noise(series: Sequence[float] | Floats) -> float:
+    """The deviation of one run from its neighbours' level. A shift of that level hardly moves it."""
+    steps = np.diff(np.asarray(series, np.float64))
+    return float(np.sqrt(np.mean(steps[inliers(steps)] ** 2) / 2)) if len(steps) else 0.0
+
+
+def change_points(series: Sequence[float], least_change: float = 0.01) -> list[int]:
+    """Where a new level starts that lasts at least two runs, by binary segmentation."""
+    values = np.asarray(series, np.float64)
+    if len(values) < 5:
+        return []
+    # A running median of three removes a single odd run and keeps an edge where it is.
+    padded = np.r_[np.median(values[:3]), values, np.median(values[-3:])]
+    smooth = np.median(np.stack([padded[:-2], values, padded[2:]]), axis=0)
+    deviation = max(noise(values), 0.001 * float(np.abs(np.median(values))), 1e-300)
+    values = np.where(np.abs(values - smooth) > _OUTLIER_DEVIATIONS * deviation, smooth, values)
+    # The largest of n scores passes this by chance about once in a hundred series.
+    threshold = np.sqrt(2 * np.log(len(values))) + 1.5
+    found, waiting = [], [(0, len(values))]
+    while waiting:
+        first, end = waiting.pop()
+        part = values[first:end]
+        if len(part) < 4:
+            continue
+        before = np.arange(2, len(part) - 1)
+        sums = np.cumsum(part)[before - 1]
+        left, right = sums / before, (part.sum() - sums) / (len(part) - before)
+        scores = np.abs(right - left) / (deviation * np.sqrt(1 / before + 1 / (len(part) - before)))
+        best = int(np.argmax(scores))
+        if scores[best] > threshold:
+            cut = first + int(before[best])
+            found.append(cut)
+            waiting += [(first, cut), (cut, end)]
+    edges = [0, *sorted(found), len(values)]
+    levels = [values[first:end].mean() for first, end in zip(edges, edges[1:], strict=False)]
+    shifts = zip(edges[1:], levels, levels[1:], strict=False)
+    return [cut for cut, old, new in shifts if abs(new - old) >= least_change * abs(old)]
