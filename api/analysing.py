@@ -2,7 +2,19 @@
 
 from collections.abc import Sequence
 
-from profdb.queries.analyses import aicore, breakdown, cluster, diagnosis, ipu, memory, queues, steps, tensors, work
+from profdb.queries.analyses import (
+    aicore,
+    breakdown,
+    cluster,
+    diagnosis,
+    ipu,
+    memory,
+    queues,
+    steps,
+    tensors,
+    window,
+    work,
+)
 from profdb.queries.analyses.aicore import AicoreReport
 from profdb.queries.analyses.breakdown import Breakdown
 from profdb.queries.analyses.cluster import Cluster
@@ -12,6 +24,7 @@ from profdb.queries.analyses.memory import Memory
 from profdb.queries.analyses.queues import Queues
 from profdb.queries.analyses.steps import Steps
 from profdb.queries.analyses.tensors import Tensors
+from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
 from profdb.session import Session
 
@@ -49,6 +62,13 @@ class Analysing(Session):
         """How many slices, operators and tracks of each kind the timeline has."""
         with self._scope(run, rank) as scope:
             return work.timeline_summary(scope)
+
+    def window(
+        self, run: str, *, rank: int | None = None, start_ns: int = 0, end_ns: int | None = None, pixels: int = 1000
+    ) -> Window:
+        """A stretch of the timeline, merged to the pixel. Times count from the start of the ranks that it shows."""
+        with self._scope(run, rank) as scope:
+            return window.window(scope, start_ns, end_ns, pixels)
 
     def cluster(self, run: str, *, rank: int | None = None, step: int | None = None) -> Cluster:
         """The ranks side by side, their links, and the straggler."""
@@ -100,6 +120,6 @@ class Analysing(Session):
         only_bad: bool = False,
         limit: int = 50,
     ) -> Tensors:
-        """Which dumped tensor went NaN or infinite first. The patterns are regular expressions that match from the start."""
+        """Which dumped tensor went NaN or infinite first. The regular expressions match from the start."""
         with self._scope(run, rank) as scope:
             return tensors.tensors(scope, op, output, limit, only_bad=only_bad)

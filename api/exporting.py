@@ -37,7 +37,7 @@ class Exporting(Session):
         max_bytes: int | None = None,
         text: bool = False,
     ) -> Exported:
-        """Write `chrome` JSON, `stepstats` protobuf (as text if asked, or if the name says so) or a `parquet` folder."""
+        """Write `chrome` JSON, `stepstats` protobuf (text if asked or so named) or a `parquet` folder."""
         if to not in ("chrome", "stepstats", "parquet"):
             raise UsageError(f"Export goes to chrome, stepstats or parquet, not {to[:40]!r}.")
         if max_bytes is not None and to != "chrome":

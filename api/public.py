@@ -9,6 +9,7 @@ from profdb.db.errors import (
     FilterConditionError,
     GroupConditionError,
     InputError,
+    NoDatabaseError,
     NotFoundError,
     ProfdbError,
     QueryError,
@@ -30,6 +31,7 @@ from profdb.queries.analyses.memory import Memory
 from profdb.queries.analyses.queues import Queues
 from profdb.queries.analyses.steps import Steps
 from profdb.queries.analyses.tensors import Tensors
+from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
 from profdb.queries.export import Exported
 from profdb.queries.rows import Rows
@@ -66,6 +68,7 @@ __all__ = [
     "Ipu",
     "Memory",
     "MetricLimit",
+    "NoDatabaseError",
     "NotFoundError",
     "Problem",
     "ProfdbError",
@@ -86,5 +89,6 @@ __all__ = [
     "Thresholds",
     "TimelineSummary",
     "UsageError",
+    "Window",
     "connect",
 ]

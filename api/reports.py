@@ -24,9 +24,11 @@ def comparison_opening(found: Comparison) -> list[str]:
 
 def comparison_details(found: Comparison, top: int) -> list[str]:
     changes = [*found.parts, *found.others]
-    lines = [f"Changed {_difference(difference)}" for difference in found.differences]
+    # Between two vendors every version differs, and saying so adds nothing.
+    told = [d for d in found.differences if not d.what.startswith("version.") or None not in (d.base, d.new)]
+    lines = [f"Changed {_difference(difference)}" for difference in told]
     for verdict in ("added", "removed"):
-        if names := [shortened(change.name, 40) for change in changes if change.verdict == verdict]:
+        if names := list(dict.fromkeys(shortened(change.name, 40) for change in changes if change.verdict == verdict)):
             lines.append(f"{len(names)} {verdict}: {', '.join(names[:3])}{', …' * (len(names) > 3)}")
     kept = [change for change in changes if change.base_calls and change.new_calls]
     recounted = [change for change in kept if abs((change.new_calls or 0) - (change.base_calls or 0)) >= 0.5]
@@ -100,4 +102,5 @@ def check_junit(found: Check) -> str:
     for count, tag in (("tests", "testcase"), ("failures", "testcase/failure"), ("skipped", "testcase/skipped")):
         suite.set(count, str(len(suite.findall(tag))))
     ElementTree.indent(suite)
-    return ElementTree.tostring(suite, encoding="us-ascii", xml_declaration=True).decode()
+    document: bytes = ElementTree.tostring(suite, encoding="us-ascii", xml_declaration=True)
+    return document.decode()

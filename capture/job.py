@@ -57,7 +57,8 @@ def run_job(
     database = profdb.connect(db)
     # A mistake in the options should show now, and not after a day of training.
     with tempfile.TemporaryDirectory() as nothing, suppress(profdb.DatabaseError):
-        database.ingest(nothing, run=run, **options | {"dry_run": True})
+        trial: dict[str, Any] = {**options, "dry_run": True}
+        database.ingest(nothing, run=run, **trial)
     database.close()
 
     began = file_system_now(watched)

@@ -56,7 +56,8 @@ def queues(
     words = {"data_process": "the pipeline is too slow", "data_transmission": "the copy to the device is too slow"}
     for slow in found.bottlenecks:
         write(
-            f"Rank {slow.rank}: {words.get(slow.stage or '', 'input keeps up')}{f', at {slow.operator}' if slow.operator else ''}."
+            f"Rank {slow.rank}: "
+            f"{words.get(slow.stage or '', 'input keeps up')}{f', at {slow.operator}' if slow.operator else ''}."
         )
     print_section("Queues", found.queues)
     tree = [replace(op, op_type="  " * op.depth + (op.op_type or "")) for op in found.pipeline]

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from profdb.text import heading, printable, readable
+from profdb.text import heading, printable, readable, shortened
 
 _GAP = "  "
 _PIPED_WIDTH = 100
@@ -80,5 +80,5 @@ def _fit(cell: str, column: _Column) -> str:
     spare = column.width - cell_len(cell)
     if spare >= 0:
         return " " * spare + cell if column.numeric else cell + " " * spare
-    tail = column.width // 2 if "/" in cell else column.width // 4
-    return set_cell_size(cell, column.width - tail - 1) + "…" + set_cell_size(cell[-tail:][::-1], tail)[::-1]
+    # Wide characters take two cells each.
+    return set_cell_size(shortened(cell, column.width * len(cell) // cell_len(cell)), column.width)

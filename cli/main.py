@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import profdb
-from profdb.cli import analyses, database, devices, export, ingest, job, runs, search, trends
+from profdb.cli import analyses, database, devices, export, ingest, job, runs, search, serve, trends
 from profdb.cli.options import Db, remember_db
 from profdb.cli.output import say
 
@@ -39,7 +39,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql),
     *(analyses.diagnose, analyses.breakdown, analyses.steps, analyses.queues, analyses.cluster, analyses.timeline),
     *(analyses.aicore, devices.memory, devices.flops, devices.ipu, devices.tensors),
-    *(trends.compare, trends.history, trends.check, trends.prune, export.export),
+    *(trends.compare, trends.history, trends.check, trends.prune, export.export, serve.serve),
 ]
 for _command in _COMMANDS:
     app.command()(_command)

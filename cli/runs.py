@@ -25,8 +25,8 @@ def runs(
     Example: profdb runs --workload resnet50 --since 30d
     """
     with o.connect(db) as database:
-        dates = {"since": o.moment(since), "until": o.moment(until, end_of_day=True)}
-        found = database.runs(workload=workload, labels=o.pairs(label, "--label"), limit=limit, **dates)
+        first, last = o.moment(since), o.moment(until, end_of_day=True)
+        found = database.runs(workload=workload, labels=o.pairs(label, "--label"), since=first, until=last, limit=limit)
     if not print_machine_readable(found, found, output):
         columns = ["run", "workload", "started_at", "status", "ranks_present", "commit_sha", "labels"]
         print_rows(as_rows(found, columns), output)

@@ -15,6 +15,10 @@ class SchemaVersionError(DatabaseError):
     """The database is older or newer than this profdb can use."""
 
 
+class NoDatabaseError(DatabaseError):
+    """Nothing has been ingested yet."""
+
+
 class InputError(ProfdbError):
     """A profiler file cannot be read."""
 

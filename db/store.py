@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from profdb.db.backend import Backend
-from profdb.db.errors import DatabaseError, QueryError, SchemaVersionError, UsageError
+from profdb.db.errors import DatabaseError, NoDatabaseError, QueryError, SchemaVersionError, UsageError
 from profdb.db.tables import runs
 from profdb.db.views import VIEWS
 
@@ -74,7 +74,7 @@ class Store:
             return
         found = self._format()
         if found is None:
-            raise DatabaseError(f"{self.backend.label} holds no runs yet. Load one with `profdb ingest DIR`.")
+            raise NoDatabaseError(f"{self.backend.label} holds no runs yet. Load one with `profdb ingest DIR`.")
         version, oldest_client = found
         if version < FORMAT_VERSION:
             raise SchemaVersionError(

@@ -1,6 +1,9 @@
 """Quantities in words, for messages and tables."""
 
+import re
 from collections.abc import Sequence
+
+_BOILERPLATE = re.compile(r"^void |\(anonymous namespace\)::|\b(at::native|at::detail|c10|std)::")
 
 
 def _scaled(value: float, units: Sequence[str], step: int) -> str:
@@ -24,6 +27,10 @@ def bandwidth(bytes_per_s: float) -> str:
 
 
 def shortened(name: str, length: int = 70) -> str:
-    """A long name without its middle."""
-    tail = length // 2 if "/" in name else length // 5
-    return name if len(name) <= length else f"{name[: length - tail - 1]}…{name[-tail:]}"
+    """A long name without what tells least: a C++ name's namespaces and end, another's middle."""
+    if len(name) <= length:
+        return name
+    if name.startswith("void "):
+        return f"{_BOILERPLATE.sub('', name)[: length - 1]}…"
+    tail = length // 2 if "/" in name else length // 4
+    return f"{name[: length - tail - 1]}…{name[len(name) - tail :]}"

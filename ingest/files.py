@@ -8,6 +8,7 @@ import re
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -109,7 +110,7 @@ class InputFile:
 
 
 def _gunzip(stream: io.BufferedReader, size: int) -> Generator[bytes]:
-    from isal import isal_zlib
+    isal_zlib: Any = import_module("isal.isal_zlib")
 
     pending = b""
     while pending := (pending or stream.read(64 * 1024)):

@@ -1,6 +1,5 @@
 """What a format's finder sees and what it returns."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ class Source:
     version: int = 1
     """Raise it when the reader gives other rows than before: stored sources are then read again."""
     path: str = ""
+    """The first file's path. Where a file holds several sources, `#` and a name of each follow it."""
     context: dict[str, list[InputFile]] = field(default_factory=dict)
     """Files of other sources that this one also reads, for names or steps."""
     details: dict[str, Any] = field(default_factory=dict)
@@ -52,8 +52,7 @@ class Source:
     @property
     def origin(self) -> str:
         """Where the source lies, whichever folder above it was ingested."""
-        shared = len(os.path.commonprefix([self.path, self.file.path]))
-        return self.file.origin[: len(self.file.origin) - len(self.file.path) + shared] + self.path[shared:]
+        return self.file.origin + self.path.removeprefix(self.file.path)
 
     @property
     def size(self) -> int:

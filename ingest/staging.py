@@ -59,5 +59,5 @@ def failure(source: Source, staged: Staged, error: Exception) -> Staged:
 
 
 def _keep_freed_memory() -> None:
-    """glibc maps and unmaps every large array anew until it has seen a larger one freed. That is a tenth of the time."""
+    """glibc maps and unmaps every large array anew until it has seen a larger one freed."""
     bytes(30 << 20)

@@ -181,7 +181,9 @@ class Table:
                 named = [
                     (aliases.get(h.strip()) or aliases.get(n, n), u) for h in headings for n, u in [column_name(h)]
                 ]
-                places = {name: place for place, (name, _) in reversed(list(enumerate(named)))}
+                places: dict[str, int] = {}
+                for place, (name, _) in enumerate(named):
+                    places.setdefault(name, place)
                 missing = [name for name in required if name not in places]
                 if not missing:
                     self._check_unique(number, required, [name for name, _ in named])

@@ -9,7 +9,8 @@ _FORMATS = [
     (
         "torch_npu.db",
         r"(ascend_(pytorch|mindspore)_profiler.*|msprof_\d+)\.db",
-        "this is the profiler's database form. Profile with export_type=ExportType.Text, or analyse the folder again so.",
+        "this is the profiler's database form. Profile with export_type=ExportType.Text, or analyse the "
+        "folder again so.",
     ),
     (
         "rocprof",

@@ -54,11 +54,10 @@ _CASTS: dict[str, Any] = {"integer": int, "real": float, "json": parsed}
 
 
 def fetch(connection: sa.Connection, sql: str, /, **values: Any) -> list[dict[str, Any]]:
-    """Rows of SQL that both databases understand. A list value fills an `IN :name`."""
-    lists = [sa.bindparam(name, expanding=True) for name, value in values.items() if isinstance(value, list)]
+    """Rows of SQL that both databases understand."""
     numbers = [
         sa.bindparam(name, type_=sa.BigInteger) for name, v in values.items() if type(v) is int and f":{name}" in sql
     ]
-    result = connection.execute(sa.text(sql).bindparams(*lists, *numbers), values)
+    result = connection.execute(sa.text(sql).bindparams(*numbers), values)
     names = list(result.keys())
     return [{name: plain(value) for name, value in zip(names, row, strict=True)} for row in result]

@@ -185,7 +185,8 @@ class _Simulation:
             f'\n  {{\n    "ph": "f", "id": {self._launches}, {device}, "ts": {_us(begin)},\n'
             '    "cat": "ac2g", "name": "ac2g", "bp": "e"\n  },',
             f'\n  {{\n    "ph": "X", "cat": "cuda_runtime", "name": "{runtime}", {host},\n'
-            f'    "ts": {_us(call)}, "dur": {_us(length - 3000)},\n    "args": {{\n      {ids}, "cbid": 211\n    }}\n  }},',
+            f'    "ts": {_us(call)}, "dur": {_us(length - 3000)},\n    "args": '
+            f'{{\n      {ids}, "cbid": 211\n    }}\n  }},',
             f'\n  {{\n    "ph": "s", "id": {self._launches}, {host}, "ts": {_us(call)},\n'
             '    "cat": "ac2g", "name": "ac2g"\n  },',
         ]

@@ -129,5 +129,14 @@ flow_point = _event_table(
     small_integer("arg_set"),
 )
 
+# A few hundred consecutive slices on one track, with the longest of them: what a zoomed-out timeline draws.
+slice_block = _event_table(
+    "slice_block",
+    small_integer("track_id", required=True),
+    small_integer("slices", required=True),
+    *(integer(name, required=True) for name in ("start_ns", "last_start_ns", "end_ns")),
+    *(integer(f"top_{name}", required=True) for name in ("seq", "site_id", "start_ns", "dur_ns")),
+)
+
 # The longest slices of each kind, which saves an index on every slice's duration.
 longest_slice = _event_table("longest_slice", integer("start_ns", required=True))

@@ -4,6 +4,7 @@ from profdb.db.tables import details as t
 from profdb.db.views.definition import Field, fact_view, plain_view, stored
 
 _STEPS = "NOT t.is_average"
+_AVERAGE = "t.is_average AND t.op_name IS NULL"
 _PER_STEP = ("is_average", "op_name")
 
 VIEWS = [
@@ -43,6 +44,20 @@ VIEWS = [
         t.link,
         f"{_STEPS} AND t.op_name IS NOT NULL",
         ("is_average",),
+    ),
+    plain_view(
+        "v_step_collective_average",
+        "A collective in the average row of a step trace.",
+        t.step_collective,
+        "t.step IS NULL",
+        ("step",),
+    ),
+    plain_view(
+        "v_communication_average", "The average row of an HCCL table.", t.communication, _AVERAGE, (*_PER_STEP, "step")
+    ),
+    plain_view("v_link_average", "A link in that average row.", t.link, _AVERAGE, (*_PER_STEP, "step")),
+    plain_view(
+        "v_step_stage_average", "The average row of a cluster analysis.", t.step_stage, "t.step IS NULL", ("step",)
     ),
     plain_view("v_ipu_event", "An IPU event, in file order.", t.ipu_event, without=("record",)),
     fact_view(

@@ -44,24 +44,71 @@ _TIMES = (*_NAMES, *_STEPS)
 _DISPLAY = (*_TIMES, "origin")
 
 KINDS = [
-    FileKind("ascend.hwts", "hwts.log.data.45.dev.profiler_default_tag{slice}", hwts.read_binary, "aicore", needs=_TIMES),
+    FileKind(
+        "ascend.hwts", "hwts.log.data.45.dev.profiler_default_tag{slice}", hwts.read_binary, "aicore", needs=_TIMES
+    ),
     FileKind("ascend.hwts_text", "output_format_data_hwts_{d}.txt", hwts.read_text, "aicore", needs=_TIMES),
     FileKind("mindspore.tasks", "output_timeline_data_{d}.txt", op_times.read_task_table, "aicore", needs=_TIMES),
-    FileKind("mindspore.timeline", "(ascend_)?timeline_detail_{d}.json", op_times.read_display_timeline, "aicore", needs=_DISPLAY),
-    FileKind("mindspore.timeline", "(ascend_)?timeline_display_{d}.json", op_times.read_display_timeline, "aicore", needs=_DISPLAY),
-    FileKind("mindspore.averages", "aicore_intermediate_{d}_detail.csv", op_times.read_average_table, "aicore", needs=_NAMES),
-    FileKind("mindspore.averages", "output_op_compute_time_{d}.txt", op_times.read_average_text, "aicore", needs=_NAMES),
-    FileKind("mindspore.averages", "output_op_compute_time_detail_{d}.txt", op_times.read_average_report, "aicore", needs=_NAMES),
+    FileKind(
+        "mindspore.timeline",
+        "(ascend_)?timeline_detail_{d}.json",
+        op_times.read_display_timeline,
+        "aicore",
+        needs=_DISPLAY,
+    ),
+    FileKind(
+        "mindspore.timeline",
+        "(ascend_)?timeline_display_{d}.json",
+        op_times.read_display_timeline,
+        "aicore",
+        needs=_DISPLAY,
+    ),
+    FileKind(
+        "mindspore.averages", "aicore_intermediate_{d}_detail.csv", op_times.read_average_table, "aicore", needs=_NAMES
+    ),
+    FileKind(
+        "mindspore.averages", "output_op_compute_time_{d}.txt", op_times.read_average_text, "aicore", needs=_NAMES
+    ),
+    FileKind(
+        "mindspore.averages",
+        "output_op_compute_time_detail_{d}.txt",
+        op_times.read_average_report,
+        "aicore",
+        needs=_NAMES,
+    ),
     FileKind("mindspore.type_totals", "aicore_intermediate_{d}_type.csv", op_times.read_type_table, "aicore"),
     FileKind("mindspore.timeline", "gpu_timeline_detail_{d}.json", op_times.read_display_timeline, "gpu_timeline"),
     FileKind("mindspore.timeline", "gpu_timeline_display_{d}.json", op_times.read_display_timeline, "gpu_timeline"),
     FileKind("mindspore.timeline_summary", "(ascend_|gpu_)?timeline_summary_{d}.json", op_times.read_timeline_summary),
     FileKind("mindspore.timeline_origin", "min_cycle_counter_{d}.txt", op_times.read_origin, role="origin"),
-    FileKind("ascend.framework", "Framework.host.(vm.)?task_desc_info{slice}", framework.read_raw, "framework", "task_desc", ("task_desc", "graph_desc")),
-    FileKind("ascend.framework", "Framework.host.(vm.)?graph_desc_info{slice}", framework.read_raw, "framework", "graph_desc", ("graph_desc",)),
+    FileKind(
+        "ascend.framework",
+        "Framework.host.(vm.)?task_desc_info{slice}",
+        framework.read_raw,
+        "framework",
+        "task_desc",
+        ("task_desc", "graph_desc"),
+    ),
+    FileKind(
+        "ascend.framework",
+        "Framework.host.(vm.)?graph_desc_info{slice}",
+        framework.read_raw,
+        "framework",
+        "graph_desc",
+        ("graph_desc",),
+    ),
     FileKind("mindspore.framework", "framework_raw_{d}.csv", framework.read_parsed, "framework", "framework"),
-    FileKind("ascend.training_trace", "training_trace.46.dev.profiler_default_tag{slice}", steps.read_binary, "steps", "training_trace", _CLOCK),
-    FileKind("mindspore.step_trace", "step_trace_raw_{d}_detail_time.csv", steps.read_table, "steps", "step_trace", _CLOCK),
+    FileKind(
+        "ascend.training_trace",
+        "training_trace.46.dev.profiler_default_tag{slice}",
+        steps.read_binary,
+        "steps",
+        "training_trace",
+        _CLOCK,
+    ),
+    FileKind(
+        "mindspore.step_trace", "step_trace_raw_{d}_detail_time.csv", steps.read_table, "steps", "step_trace", _CLOCK
+    ),
     FileKind("ascend.step_points", "Framework.host.(vm.)?point{slice}", steps.read_points, "points"),
     FileKind("mindspore.step_points", "step_trace_point_info(_{d})?.json", steps.read_point_info, "points"),
     FileKind("ascend.aicpu", "DATA_PREPROCESS.(dev.)?AICPU{slice}", aicpu.read_log, "aicpu", needs=_STEPS),
@@ -88,5 +135,10 @@ KINDS = [
     FileKind("ascend.info", "info.json.{d}", clock.read_info, role="info"),
     FileKind("ascend.start", "(host_start.log|start_info).{d}", None, role="start", reason="it only dates the capture"),
     FileKind("ascend.end", "end_info.{d}", None, reason="it only dates the capture"),
-    FileKind("ascend.transfer_log", "DATA_PREPROCESS.(dev.)?TDT{slice}", None, reason="the device queue file has these batches"),
-]  # fmt: skip
+    FileKind(
+        "ascend.transfer_log",
+        "DATA_PREPROCESS.(dev.)?TDT{slice}",
+        None,
+        reason="the device queue file has these batches",
+    ),
+]

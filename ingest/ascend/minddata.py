@@ -78,7 +78,7 @@ class _PipelineOp(msgspec.Struct):
 
     @property
     def queue(self) -> _Queue | None:
-        return self.metrics and self.metrics.output_queue
+        return self.metrics.output_queue if self.metrics else None
 
 
 class _Pipeline(msgspec.Struct):
@@ -163,6 +163,6 @@ def read_cpu_use(source: Source, recording: Recording) -> None:
                 recording.add(
                     "cpu_sample", scope=scope, op_id=op_id, metric=metric, sample=sample, ts_ns=ts_ns, value=value
                 )
-    for key, value in (("sampling_interval_ms", use.sampling_interval), ("processors", use.cpu_processor_num)):
-        if value is not None:
-            recording.settings[f"cpu.{key}"] = str(value)
+    for key, number in (("sampling_interval_ms", use.sampling_interval), ("processors", use.cpu_processor_num)):
+        if number is not None:
+            recording.settings[f"cpu.{key}"] = str(number)

@@ -107,7 +107,8 @@ def _parse_table(files: list[InputFile], problems: Problems, clock: Clock) -> li
             return value
 
         number = None if row.text("step_num") == "-" else row.needed("step_num", row.integer("step_num")) or None
-        step = TracedStep(number, *map(cycles, ("start_point", "total", "iteration_interval", "fp_and_bp", "tail")))
+        phases = (cycles("iteration_interval"), cycles("fp_and_bp"), cycles("tail"))
+        step = TracedStep(number, cycles("start_point"), cycles("total"), *phases)
         for name in collectives:
             # Zeros stand for a collective that this step did not run.
             if (start := cycles(f"{name}_start_point")) and (length := cycles(name)) is not None:

@@ -51,7 +51,7 @@ class Assembly:
             if "arg_set" in batch:
                 batch["arg_set"] = np.where(batch["arg_set"] == NULL, NULL, ours.args[np.maximum(batch["arg_set"], 0)])
             self._recording.add_events(table, batch)
-        memory = []
+        memory: list[Any] = []
         for row, template, values in decoded.singles:
             if template.problem:
                 self._recording.problems.add(*template.problem, place=f"event {self._events + row + 1}")

@@ -1,6 +1,7 @@
 """What the writers of Chrome traces mean by their categories, process names and header keys."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from profdb.ingest import kinds
@@ -104,6 +105,7 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
 
     recording.settings.update(flatten({key: header.get(key) for key in _SETTINGS}, "profiler"))
     versions = {key.removesuffix("_version"): value for key, value in header.items() if key.endswith("_version")}
+    versions = {key: str(value) for key, value in versions.items() if isinstance(value, int | str | Decimal)}
     recording.settings.update(flatten(versions | {"nccl": distributed.get("nccl_version")}, "version"))
     if any(site.kind == "python_function" for site in recording.sites):
         recording.settings.setdefault("profiler.with_stack", "1")

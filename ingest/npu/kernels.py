@@ -87,7 +87,8 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
     def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, list[bytes]]:
         if re.fullmatch(r"\d[.,]\d{0,11}E\+1\d", row.text("start_time") or "", re.IGNORECASE):
             raise InputError(
-                f"{table.file.path}, line {table.line}: a spreadsheet has cut the start times to {row.text('start_time')}, "
+                f"{table.file.path}, line {table.line}: a spreadsheet has cut the start times to "
+                f"{row.text('start_time')}, "
                 "so the kernels cannot be placed. Use the profiler's own file."
             )
         row.name("name")
@@ -107,7 +108,7 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
             figure_rows(list(chain.from_iterable(figures)), len(layout.figures)),
         )
         if _looks_rounded(kernels):
-            cause = "a spreadsheet has rounded the start times to 10 µs. Durations are whole; overlap and idle time are not."
+            cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."
             recording.problems.add("rounded_times", cause, count=len(rows), path=table.file.path)
         yield kernels
 

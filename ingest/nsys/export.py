@@ -58,7 +58,7 @@ def processes(connection: sqlite3.Connection) -> list[tuple[int | None, int | No
     """The processes that use a GPU, with their first device and in its order; without any, those that were traced."""
     present = tables(connection)
     for group in (ACTIVITIES[:3], [ACTIVITIES[-1], NVTX]):
-        found: dict[int, int | None] = {}
+        found: dict[int, Any] = {}
         for activity in (activity for activity in group if activity.table in present):
             device = "deviceId" if "deviceId" in activity.shared else "NULL"
             query = (

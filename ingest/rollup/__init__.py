@@ -7,6 +7,7 @@ import numpy as np
 
 from profdb.db.columns import NULL, Columns, column, length, take
 from profdb.ingest.recording import Recording
+from profdb.ingest.rollup.blocks import Blocks
 from profdb.ingest.rollup.breakdown import Breakdown
 from profdb.ingest.rollup.buckets import Buckets
 from profdb.ingest.rollup.catalog import Catalog
@@ -31,11 +32,13 @@ def roll_up(recording: Recording) -> None:
     statistics = Statistics(recording, catalog)
     launches = Launches(recording, catalog)
     breakdown = Breakdown(catalog, steps)
+    blocks = Blocks(recording, catalog)
 
     def finish(slices: Columns) -> None:
         launches.link(slices)
         statistics.add(slices)
         breakdown.add(slices)
+        blocks.add(slices)
         slices["step"] = steps.numbers_at(slices["step_place"])
         recording.output.append(("slice", {k: v for k, v in slices.items() if k not in _WORKING_COLUMNS}))
 

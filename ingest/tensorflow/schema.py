@@ -45,8 +45,9 @@ DATA_TYPES = [
 _MESSAGES = {
     "Dim": "1 size int64, 2 name string",
     "Shape": "2 dim Dim*, 3 unknown_rank bool",
-    "Tensor": "1 dtype DataType, 2 tensor_shape Shape, 4 tensor_content bytes, 5 float_val float*, 6 double_val double*, "
-    "7 int_val int32*, 8 string_val bytes*, 9 scomplex_val float*, 10 int64_val int64*, 11 bool_val bool*, "
+    "Tensor": "1 dtype DataType, 2 tensor_shape Shape, 4 tensor_content bytes, 5 float_val float*, "
+    "6 double_val double*, 7 int_val int32*, 8 string_val bytes*, 9 scomplex_val float*, 10 int64_val "
+    "int64*, 11 bool_val bool*, "
     "12 dcomplex_val double*, 13 half_val int32*, 16 uint32_val uint32*, 17 uint64_val uint64*",
     "Allocation": "1 requested_bytes int64, 2 allocated_bytes int64, 3 allocator_name string, 4 allocation_id int64, "
     "5 has_single_reference bool, 6 ptr uint64",
@@ -58,8 +59,9 @@ _MESSAGES = {
     "MemoryStats": "1 temp_memory_size int64, 2 device_temp_memory_size int64, 3 persistent_memory_size int64, "
     "4 device_persistent_memory_size int64, 5 persistent_tensor_alloc_ids int64*, "
     "6 device_persistent_tensor_alloc_ids int64*",
-    "NodeStats": "1 node_name string, 2 all_start_micros int64, 3 op_start_rel_micros int64, 4 op_end_rel_micros int64, "
-    "5 all_end_rel_micros int64, 6 memory AllocatorUse*, 7 output NodeOutput*, 8 timeline_label string, "
+    "NodeStats": "1 node_name string, 2 all_start_micros int64, 3 op_start_rel_micros int64, "
+    "4 op_end_rel_micros int64, 5 all_end_rel_micros int64, 6 memory AllocatorUse*, 7 output NodeOutput*, 8 "
+    "timeline_label string, "
     "9 scheduled_micros int64, 10 thread_id uint32, 11 referenced_tensor Allocation*, 12 memory_stats MemoryStats, "
     "13 all_start_nanos int64, 14 op_start_rel_nanos int64, 15 op_end_rel_nanos int64, 16 all_end_rel_nanos int64, "
     "17 scheduled_nanos int64",

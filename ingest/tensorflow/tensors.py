@@ -56,7 +56,7 @@ def _elements(tensor: Any) -> NDArray[Any] | None:
     listed = tensor.tensor_content
     values: NDArray[Any] = np.frombuffer(listed, layout) if listed else np.array(getattr(tensor, field)).astype(layout)
     if name == "BFLOAT16":
-        return (values.astype("<u4") << 16).view("<f4")
+        values, layout = values.astype("<u4") << 16, "<f4"
     return values.view({"HALF": "<f2", "COMPLEX64": "<c8", "COMPLEX128": "<c16"}.get(name, layout))
 
 

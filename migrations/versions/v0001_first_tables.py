@@ -128,6 +128,23 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "slice_block",
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("track_id", sa.Integer(), nullable=False),
+        sa.Column("slices", sa.Integer(), nullable=False),
+        sa.Column("start_ns", INT64, nullable=False),
+        sa.Column("last_start_ns", INT64, nullable=False),
+        sa.Column("end_ns", INT64, nullable=False),
+        sa.Column("top_seq", INT64, nullable=False),
+        sa.Column("top_site_id", INT64, nullable=False),
+        sa.Column("top_start_ns", INT64, nullable=False),
+        sa.Column("top_dur_ns", INT64, nullable=False),
+        sa.PrimaryKeyConstraint("source_id", "seq", name=op.f("pk_slice_block")),
+        postgresql_partition_by="RANGE (source_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "store_format",
         sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("oldest_client", sa.Integer(), nullable=False),

@@ -74,8 +74,10 @@ class _Diagnosis:
                 "input_starvation",
                 "The device waits for input",
                 list(lost),
-                f"On {_named(list(lost))}, up to {duration(worst)} of each step passes in the data loader with nothing to run.",
-                "Give the DataLoader more workers, pin its memory, and move decoding and augmentation off the main process.",
+                f"On {_named(list(lost))}, up to {duration(worst)} of each step passes in the data loader "
+                "with nothing to run.",
+                "Give the DataLoader more workers, pin its memory, and move decoding and augmentation off "
+                "the main process.",
                 worst,
             )
 
@@ -94,10 +96,12 @@ class _Diagnosis:
                 "input_starvation",
                 "The device waits for input",
                 ranks,
-                f"On {_named(ranks)} the input runs dry: {shown.queue} was empty in {shown.empty} of {shown.samples} samples.{operator}",
+                f"On {_named(ranks)} the input runs dry: {shown.queue} was empty in {shown.empty} of "
+                f"{shown.samples} samples.{operator}",
                 "Raise num_parallel_workers of the slow operator, or cache its output."
                 if stage == "data_process"
-                else "The host has batches ready, so look at the copy to the device: send smaller types or fewer bytes.",
+                else "The host has batches ready, so look at the copy to the device: send smaller types or "
+                "fewer bytes.",
                 max(waits, default=None),
             )
 
@@ -109,7 +113,8 @@ class _Diagnosis:
                 f"Rank {slow.rank} holds the others up",
                 [slow.rank],
                 f"Of all ranks {slow.evidence}, by {duration(slow.delay_ns)} a step.",
-                f"Look at `profdb breakdown --rank {slow.rank}` beside another rank: uneven data, throttling or a busy host.",
+                f"Look at `profdb breakdown --rank {slow.rank}` beside another rank: uneven data, throttling "
+                "or a busy host.",
                 slow.delay_ns,
             )
         remote = [
@@ -128,8 +133,10 @@ class _Diagnosis:
                     "slow_link",
                     f"The link from rank {worst.src_rank} to {worst.dst_rank} is slow",
                     [worst.rank],
-                    f"It moves {bandwidth(worst.bytes_per_s or 0)}, where the median {link_type} link moves {bandwidth(usual)}.",
-                    "Check that link's cable, port and topology, and whether its messages are smaller than the others'.",
+                    f"It moves {bandwidth(worst.bytes_per_s or 0)}, where the median {link_type} link moves "
+                    f"{bandwidth(usual)}.",
+                    "Check that link's cable, port and topology, and whether its messages are smaller than "
+                    "the others'.",
                     lost,
                 )
 
@@ -148,7 +155,8 @@ class _Diagnosis:
                 "exposed_communication",
                 "Communication is not hidden behind compute",
                 ranks,
-                f"On {_named(ranks)}, {duration(exposed)} of each step is communication alone; {hidden:.0f}% of it is hidden.",
+                f"On {_named(ranks)}, {duration(exposed)} of each step is communication alone; {hidden:.0f}% "
+                "of it is hidden.",
                 "Start collectives earlier with smaller buckets, accumulate gradients, or send them in half precision.",
                 exposed,
             )
@@ -161,7 +169,8 @@ class _Diagnosis:
                 "The device is idle",
                 ranks,
                 f"On {_named(ranks)} nothing runs for {duration(idle)} of each step, apart from any wait for input.",
-                "The host launches too slowly or synchronises. Use larger batches, fused or compiled operators, or graphs.",
+                "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
+                "operators, or graphs.",
                 idle,
             )
 
@@ -180,7 +189,8 @@ class _Diagnosis:
                     "One operator dominates the step",
                     [],
                     f"{shortened(top.name, 90)} takes {duration(top.time_ns)} of each step.",
-                    "Check its input shapes and precision in `profdb search RUN op_shape`, or replace it with a fused one.",
+                    "Check its input shapes and precision in `profdb search RUN op_shape`, or replace it "
+                    "with a fused one.",
                     top.time_ns,
                 )
         if not any(_COMPILER.match(operator.name or "") for operator in host):
@@ -199,7 +209,8 @@ class _Diagnosis:
                 "The model is compiled during the steps",
                 [],
                 f"The compiler runs for {duration(max(spent))} of a step on average.",
-                "Pad inputs to a few fixed shapes or mark the varying dimension dynamic. TORCH_LOGS=recompiles names the cause.",
+                "Pad inputs to a few fixed shapes or mark the varying dimension dynamic. "
+                "TORCH_LOGS=recompiles names the cause.",
                 max(spent),
                 percent(max(spent), self._step_ns),
             )
@@ -226,8 +237,10 @@ class _Diagnosis:
                 "memory_near_capacity",
                 "Memory is nearly full",
                 ranks,
-                f"On {_named(ranks)} the peak reaches {size(worst.peak_bytes or 0)} of {size(worst.capacity_bytes or 0)}.",
-                "Recompute activations, shard the optimizer or lower the batch before a longer input runs out of memory.",
+                f"On {_named(ranks)} the peak reaches {size(worst.peak_bytes or 0)} of "
+                f"{size(worst.capacity_bytes or 0)}.",
+                "Recompute activations, shard the optimizer or lower the batch before a longer input runs "
+                "out of memory.",
             )
 
     def _tensors(self) -> Iterator[Finding]:
@@ -237,7 +250,8 @@ class _Diagnosis:
                 "not_finite",
                 "A tensor is NaN or infinite",
                 [tensor.rank for tensor in found.first_by_rank],
-                f"The first of {found.not_finite} is {shortened(first.op_name)}:{first.output_slot} on rank {first.rank}.",
+                f"The first of {found.not_finite} is {shortened(first.op_name)}:{first.output_slot} on rank "
+                f"{first.rank}.",
                 "Look at that operator's inputs with `profdb tensors`: a log or a division of zero, or an overflow.",
             )
 

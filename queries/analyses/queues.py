@@ -61,6 +61,8 @@ class Queues:
     queues: list[QueueUse]
     pipeline: list[PipelineOperator]
     cpu: list[CpuUse]
+    cpu_steps: dict[int, list[int | None]]
+    """For each rank, the step of each CPU sample."""
 
 
 def queues(scope: Scope, first_step: int | None = None, last_step: int | None = None) -> Queues:
@@ -73,8 +75,9 @@ def queues(scope: Scope, first_step: int | None = None, last_step: int | None = 
         bottlenecks.append(
             Bottleneck(rank, stage, _slow_operator(operators.get(rank, [])) if stage == "data_process" else None)
         )
-    cpu = [use for rank in _ranks_with_cpu(scope) for use in cpu_use(replace(scope, rank=rank), first, last)[0]]
-    return Queues(bottlenecks, uses, pipeline, cpu)
+    cpu = {rank: _cpu_use(replace(scope, rank=rank), first, last) for rank in _ranks_with_cpu(scope)}
+    steps = {rank: of_samples for rank, (_, of_samples) in cpu.items()}
+    return Queues(bottlenecks, uses, pipeline, [use for found, _ in cpu.values() for use in found], steps)
 
 
 def _bounds(first: int | None, last: int | None) -> dict[str, int]:
@@ -156,15 +159,15 @@ def _ranks_with_cpu(scope: Scope) -> list[int]:
     return [row["rank"] for row in scope.rows("cpu_sample", "DISTINCT s.rank", "t.seq = 0", "1")]
 
 
-def host_samples(scope: Scope) -> list[Row]:
+def _host_samples(scope: Scope) -> list[Row]:
     """One rank's samples of the queue between the pipeline and the device."""
     rows = grouped(scope.rows("queue_sample", "t.*", "t.queue IN ('device_queue', 'dataset_iterator')"), "queue")
     return rows.get("device_queue") or rows.get("dataset_iterator", [])
 
 
-def cpu_use(scope: Scope, first: int | None, last: int | None) -> tuple[list[CpuUse], list[int | None]]:
+def _cpu_use(scope: Scope, first: int | None, last: int | None) -> tuple[list[CpuUse], list[int | None]]:
     """One rank's CPU use within a range of steps, and each sample's step: the last batch queued before it."""
-    batches = sorted((row["ts_ns"], row["step"]) for row in host_samples(scope) if row["ts_ns"] is not None)
+    batches = sorted((row["ts_ns"], row["step"]) for row in _host_samples(scope) if row["ts_ns"] is not None)
     times, bounds = [ts for ts, _ in batches], _bounds(first, last)
     steps: dict[tuple[int, int], int | None] = {}
     series: dict[tuple[int, str, int | None, str], list[float]] = {}

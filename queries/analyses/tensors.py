@@ -61,10 +61,10 @@ def tensors(
         columns = "s.rank, " + ", ".join(f"t.{name}" for name in _COLUMNS.split(", "))
         order = _IN_TIME_ORDER + (f" LIMIT {min(most, 2**31)}" if most is not None and not (op or output) else "")
         rows = scope.rows("tensor_stat", columns, where, order)
-        found = (row for row in rows if (row["op_name"], row["op_type"], row["output_slot"]) in wanted)
-        return [
-            TensorHealth(**row | {"finite": None if row["finite"] is None else bool(row["finite"])}) for row in found
-        ][:most]
+        found = [row for row in rows if (row["op_name"], row["op_type"], row["output_slot"]) in wanted][:most]
+        for row in found:
+            row["finite"] = None if row["finite"] is None else bool(row["finite"])
+        return [TensorHealth(**row) for row in found]
 
     bad = read("NOT t.finite", None)
     firsts = sorted({tensor.rank: tensor for tensor in reversed(bad)}.values(), key=lambda tensor: tensor.rank)

@@ -30,9 +30,7 @@ def _microseconds(ns: int) -> msgspec.Raw:
     return msgspec.Raw(b"%s%d.%03d" % (b"-" * (ns < 0), *divmod(abs(ns), 1000)))
 
 
-def write_chrome(
-    scope: Scope, selection: Selection, file: IO[bytes], max_bytes: int | None, *, bare: bool = False
-) -> Exported:
+def write_chrome(scope: Scope, selection: Selection, file: IO[bytes], max_bytes: int | None) -> Exported:
     """Under a size limit each source gets an equal share, and keeps its earliest slices."""
     sources = chosen_sources(scope, selection)
     steps = scope.rows("step_breakdown", "t.source_id, t.step, t.status, t.dur_ns", "t.step IS NOT NULL")
@@ -40,12 +38,12 @@ def write_chrome(
     tracked = {row["source_id"] for row in scope.rows("site", "DISTINCT t.source_id", "", "")}
     sources = [source for source in sources if source["id"] in tracked]
     # Viewers hold times in doubles, which lose the nanoseconds of an epoch time.
-    base_ns = 0 if bare else max(0, min((s["start_ns"] for s in sources if s["start_ns"] is not None), default=0))
+    base_ns = max(0, min((s["start_ns"] for s in sources if s["start_ns"] is not None), default=0))
     listed = [
         {name: source[name] for name in _SOURCE_FACTS} | {"steps": steps_of.get(source["id"], [])} for source in sources
     ]
     header = _encode({"profdb": {"sources": listed}, "baseTimeNanoseconds": base_ns, "displayTimeUnit": "ns"})
-    opening, closing = (b"[", b"]") if bare else (header[:-1] + b',"traceEvents":[', b"\n]}\n")
+    opening, closing = header[:-1] + b',"traceEvents":[', b"\n]}\n"
     result = Exported(size_bytes=len(opening) + len(closing))
     if max_bytes is not None and max_bytes < result.size_bytes:
         raise UsageError(f"Even without events the file takes {result.size_bytes} bytes, which is over the limit.")
@@ -119,7 +117,7 @@ class _SourceWriter:
         event = {
             "name": row["name"],
             **place,
-            "ts": _microseconds(row.get("start_ns", row.get("ts_ns")) - self._base_ns),
+            "ts": _microseconds(row["ts_ns" if "ts_ns" in row else "start_ns"] - self._base_ns),
         }
         event |= {} if row.get("category") is None else {"cat": row["category"]}
         if view == "v_slice_args":

@@ -192,7 +192,8 @@ def _short_filter(text: str, table: SearchTable) -> Filter:
     found = _WHERE.fullmatch(text)
     if not found:
         raise FilterConditionError(
-            f"Cannot read the filter {_shown(text)}. Write COLUMN=A,B, COLUMN!=A,B, COLUMN~PART or COLUMN>N (<, >=, <=)."
+            f"Cannot read the filter {_shown(text)}. Write COLUMN=A,B, COLUMN!=A,B, COLUMN~PART or COLUMN>N "
+            "(<, >=, <=)."
         )
     field, test, given = _field(found[1], table), _SIGNS[found[2]], found[3]
     if test in _RANGES:

@@ -163,6 +163,8 @@ def _measured(run: Profile, by_launcher: bool) -> _Measured:
     for series in run.series:
         for row, (kind, name) in enumerate(series.keys):
             role, launcher = series.roles[row], series.launchers[row]
+            if name == "ProfilerStep":
+                continue  # The step itself is no part of it.
             if by_launcher and role == "compute":
                 name = launcher or name
             operators = measured.setdefault((kind, series.basis), {})
@@ -208,8 +210,8 @@ def _changes(keys: list[Key], base: Floats, new: Floats, run_noise: float) -> li
             verdict = "no change"
         else:
             verdict = "too few samples" if unknown else "slower" if change > 0 else "faster"
-        interval = (None, None) if unknown else (change - margin, change + margin)
-        changes.append(Change(*key, before, after, change, percent(change, abs(before)), *interval, verdict))
+        low, high = (None, None) if unknown else (change - margin, change + margin)
+        changes.append(Change(*key, before, after, change, percent(change, abs(before)), low, high, verdict))
     return changes
 
 

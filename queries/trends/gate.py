@@ -184,7 +184,9 @@ class _Judge:
             )
             base = float(now[row] - added[row])
             if added[row] > 0:
-                gates.append(Gate(*keys[row], base, float(now[row]), percent(float(added[row]), base), failed))
+                gates.append(
+                    Gate(keys[row][0], keys[row][1], base, float(now[row]), percent(float(added[row]), base), failed)
+                )
         return gates
 
     def memory(self) -> list[Gate]:

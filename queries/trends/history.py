@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -72,7 +73,7 @@ def is_sound(run: Run) -> bool:
 
 
 def run_ids(connection: sa.Connection, chosen: RunFilter) -> dict[str, int]:
-    return {name: run_id for name, run_id in connection.execute(sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()))}
+    return {row.name: row.id for row in connection.execute(sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()))}
 
 
 def step_times(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
@@ -153,6 +154,7 @@ def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, fl
         return {}
     if metric == "step_ns":
         return step_times(connection, ids)
+    parts: list[tuple[sa.Table, sa.ColumnElement[Any]]]
     if metric == "peak_memory_bytes":
         sample = details.memory_sample
         parts = [

@@ -81,7 +81,7 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
     cells = []
     for row in scope.rows("op_step", columns, "t.counted = 1 AND s.format = :format", "", format=source_format):
         op, launcher = ops[row["source_id"], row["op_id"]], ops.get((row["source_id"], row["launcher"]))
-        number = rows.setdefault((op["kind"], op["key"], op["role"], launcher and launcher["key"]), len(rows))
+        number = rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
         cells.append((number, places[row["source_id"], row["step"]], row["self_ns"], row["calls"]))
     time, calls = np.zeros((len(rows), len(ranks))), np.zeros((len(rows), len(ranks)))
     for matrix, column in ((time, 2), (calls, 3)) if cells else ():

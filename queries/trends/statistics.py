@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,6 @@ def change_points(series: Sequence[float], least_change: float = 0.01) -> list[i
             found.append(cut)
             waiting += [(first, cut), (cut, end)]
     edges = [0, *sorted(found), len(values)]
-    levels = [values[first:end].mean() for first, end in zip(edges, edges[1:], strict=False)]
+    levels = [values[first:end].mean() for first, end in pairwise(edges)]
     shifts = zip(edges[1:], levels, levels[1:], strict=False)
     return [cut for cut, old, new in shifts if abs(new - old) >= least_change * abs(old)]

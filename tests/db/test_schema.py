@@ -79,7 +79,7 @@ def test_a_newer_database_that_allows_this_client_takes_its_ingest(url, tmp_path
 )
 def test_a_password_is_never_shown(address):
     db = profdb.connect(address)
-    with pytest.raises(profdb.DatabaseError, match="127.0.0.1") as refused:
+    with pytest.raises(profdb.DatabaseError, match=r"127\.0\.0\.1") as refused:
         db.runs()
     assert "hunter2" not in f"{refused.value} {db!r}"
 

@@ -44,6 +44,6 @@ def test_arguments_can_be_queried_as_json(db, tmp_path):
 def test_a_slow_query_is_stopped(url):
     endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) from n"
     with profdb.connect(url, timeout_s=0.3) as db:
-        with pytest.raises(profdb.QueryError, match="more than 0.3 s"):
+        with pytest.raises(profdb.QueryError, match=r"more than 0\.3 s"):
             db.sql(endless)
         assert value(db, "select 1") == 1

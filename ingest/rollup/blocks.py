@@ -1,0 +1,39 @@
+"""An overview of the slices, from which a timeline of any length is drawn without reading them."""
+
+import numpy as np
+
+from profdb.db.columns import Columns
+from profdb.ingest.recording import Recording
+from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.groups import group_starts, order_by
+
+BLOCK_SLICES = 256
+
+
+class Blocks:
+    def __init__(self, recording: Recording, catalog: Catalog) -> None:
+        self._recording = recording
+        self._catalog = catalog
+        self._written = 0
+
+    def add(self, slices: Columns) -> None:
+        blocks, tracks = slices["seq"] // BLOCK_SLICES, self._catalog.track[slices["site_id"]]
+        order = order_by(blocks, tracks)
+        firsts = group_starts(blocks[order], tracks[order])
+        counts = np.diff(np.r_[firsts, len(order)])
+        starts, durs = slices["start_ns"][order], np.maximum(slices["dur_ns"][order], 0)
+        longest = np.maximum.reduceat(durs, firsts)
+        candidates = np.flatnonzero(durs == np.repeat(longest, counts))
+        top = order[candidates[np.searchsorted(candidates, firsts)]]
+        rows = {
+            "seq": self._written + np.arange(len(firsts)),
+            "track_id": tracks[order[firsts]],
+            "slices": counts,
+            "start_ns": starts[firsts],
+            "last_start_ns": starts[firsts + counts - 1],
+            "end_ns": np.maximum.reduceat(starts + durs, firsts),
+            "top_dur_ns": longest,
+            **{f"top_{name}": slices[name][top] for name in ("seq", "site_id", "start_ns")},
+        }
+        self._written += len(firsts)
+        self._recording.output.append(("slice_block", rows))

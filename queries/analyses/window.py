@@ -1,0 +1,167 @@
+"""A stretch of a run's timeline at a given width: the slices that can be seen, and the rest merged to the pixel."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from profdb.db.columns import Ints
+from profdb.db.errors import UsageError
+from profdb.queries.analyses.scope import Row, Scope, grouped
+from profdb.queries.rows import fetch
+
+MOST_RANKS = 4
+_MOST_SLICES_READ = 100_000
+_MOST_BARS = 3000
+_MOST_LANES = 12
+_BLOCKS_LOOKED_BACK = 200
+_NARROWEST_BAR_PIXELS = 2
+
+
+@dataclass(frozen=True)
+class Bar:
+    start_ns: int
+    dur_ns: int
+    lane: int
+    name: str
+    kind: str
+    seq: int
+
+
+@dataclass(frozen=True)
+class Track:
+    rank: int
+    source_id: int
+    process: str
+    thread: str
+    bars: list[Bar]
+    merged: list[tuple[int, int]]
+    """The first and last pixel of each stretch with slices too narrow to draw."""
+
+
+@dataclass(frozen=True)
+class Window:
+    origin_ns: int
+    """What the other times count from, on the sources' clock."""
+    length_ns: int
+    start_ns: int
+    end_ns: int
+    pixels: int
+    ranks: list[int]
+    """Those shown: the one asked for, or the first few that share a clock."""
+    tracks: list[Track]
+
+
+def window(scope: Scope, start_ns: int, end_ns: int | None, pixels: int) -> Window:
+    if not 10 <= pixels <= 10_000:
+        raise UsageError(f"A timeline is 10 to 10000 pixels wide, not {pixels}.")
+    sources = [row for row in scope.sources() if row["has_events"] and row["slices"]]
+    if not sources:
+        return Window(0, 0, 0, 0, pixels, [], [])
+    # Devices count from their own start, so only epoch times can stand side by side.
+    sources = [
+        s
+        for s in sources
+        if s["clock"] == sources[0]["clock"] and (s["clock"] == "epoch" or s["rank"] == sources[0]["rank"])
+    ]
+    ranks = list(dict.fromkeys(source["rank"] for source in sources))[:MOST_RANKS]
+    sources = [source for source in sources if source["rank"] in ranks]
+    origin = min(source["start_ns"] for source in sources)
+    length = max(1, max(source["end_ns"] for source in sources) - origin)
+    start = min(max(start_ns, 0), length - 1)
+    found = Window(
+        origin, length, start, min(max(length if end_ns is None else end_ns, start + 1), length), pixels, ranks, []
+    )
+    shown = [s for s in sources if s["start_ns"] <= origin + found.end_ns and s["end_ns"] >= origin + start]
+    return replace(found, tracks=[track for source in shown for track in _tracks(scope, source, found, len(shown))])
+
+
+def _ints(scope: Scope, sql: str, width: int, **values: int) -> Ints:
+    # Only our own integers enter this SQL, and it goes to the driver as it is, which halves the time per row.
+    cursor = scope.connection.connection.cursor()
+    cursor.execute(sql.format(**{name: int(value) for name, value in values.items()}))
+    return np.array(cursor.fetchall(), np.int64).reshape(-1, width)
+
+
+def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track]:
+    first, last = view.origin_ns + view.start_ns, view.origin_ns + view.end_ns
+    sites = {
+        row["id"]: row
+        for row in fetch(
+            scope.connection,
+            "SELECT c.id, c.track_id, o.name, o.kind, k.process, k.thread FROM site c "
+            "JOIN op o ON o.source_id = c.source_id AND o.id = c.op_id "
+            "JOIN track k ON k.source_id = c.source_id AND k.id = c.track_id WHERE c.source_id = :source AND "
+            "c.slices > 0",
+            source=source["id"],
+        )
+    }
+    blocks = _ints(
+        scope,
+        "SELECT track_id, start_ns, last_start_ns, slices, top_start_ns, top_dur_ns, top_site_id, top_seq "
+        "FROM slice_block "
+        "WHERE source_id = {source} AND start_ns <= {last} AND end_ns >= {first} ORDER BY seq",
+        8,
+        source=source["id"],
+        first=first,
+        last=last,
+    )
+    within = blocks[blocks[:, 2] >= first]
+    if within[:, 3].sum() * sources > _MOST_SLICES_READ:
+        slices, stretches = blocks[:, 4:], within[:, :3]
+    else:
+        # Slices that began before the window and reach into it lie in the few blocks that end after its start.
+        earlier = {(start, end) for start, end in blocks[blocks[:, 1] < first][-_BLOCKS_LOOKED_BACK:, 1:3].tolist()}
+        select = "SELECT start_ns, coalesce(dur_ns, 0), site_id, seq FROM slice WHERE source_id = {source}"
+        select += " AND start_ns BETWEEN "
+        parts = [
+            f"{select}{start} AND {min(end, first - 1)} AND start_ns + dur_ns >= {{first}}" for start, end in earlier
+        ]
+        sql = " UNION ALL ".join([*parts, select + "{first} AND {last}"])
+        slices, stretches = (
+            _ints(scope, sql, 4, source=source["id"], first=first, last=last),
+            np.zeros((0, 3), np.int64),
+        )
+    slices = slices[np.unique(slices[:, 3], return_index=True)[1]]
+    slices = slices[(slices[:, 0] <= last) & (slices[:, 0] + slices[:, 1] >= first)]
+
+    pixel_ns = (last - first) / view.pixels
+    track_of = np.zeros(max(sites, default=0) + 1, np.int64)
+    track_of[list(sites)] = [row["track_id"] for row in sites.values()]
+    # Where few slices are in view, even the narrowest is drawn and can be clicked.
+    is_bar = slices[:, 1] >= (_NARROWEST_BAR_PIXELS * pixel_ns if len(slices) > view.pixels // 2 else 0)
+    is_bar[np.argsort(-slices[:, 1], kind="stable")[_MOST_BARS // sources :]] = False
+    tracks = []
+    for track_id, of_track in sorted(
+        grouped(sites.values(), "track_id").items(), key=lambda item: (item[1][0]["process"], item[0])
+    ):
+        here = track_of[slices[:, 2]] == track_id
+        bars, crowded = _lanes(slices[here & is_bar], sites, view.origin_ns)
+        narrow = np.concatenate([slices[here & ~is_bar], crowded])
+        spans = np.concatenate(
+            [np.c_[narrow[:, 0], narrow[:, 0] + narrow[:, 1]], stretches[stretches[:, 0] == track_id, 1:]]
+        )
+        merged = _merged((spans - first) / pixel_ns, view.pixels)
+        tracks.append(Track(source["rank"], source["id"], of_track[0]["process"], of_track[0]["thread"], bars, merged))
+    return tracks
+
+
+def _lanes(slices: Ints, sites: dict[int, Row], origin_ns: int) -> tuple[list[Bar], Ints]:
+    """Each slice goes to the first lane that is free. Also returns those for which there is none."""
+    bars, crowded, ends = [], [], list[int]()
+    for start, dur, site, seq in slices.tolist():
+        lane = next((lane for lane, end in enumerate(ends) if end <= start), len(ends))
+        if lane == _MOST_LANES:
+            crowded.append((start, dur, site, seq))
+            continue
+        ends[lane : lane + 1] = [start + dur]
+        bars.append(
+            Bar(start - origin_ns, dur, lane, sites[site]["name"][:200] or "(unnamed)", sites[site]["kind"], seq)
+        )
+    return bars, np.array(crowded, np.int64).reshape(-1, 4)
+
+
+def _merged(spans: np.ndarray, pixels: int) -> list[tuple[int, int]]:
+    firsts, lasts = np.clip(spans, 0, pixels - 1).astype(np.int64).T
+    busy = np.cumsum(np.bincount(firsts, minlength=pixels + 1) - np.bincount(lasts + 1, minlength=pixels + 1)) > 0
+    edges = np.flatnonzero(np.diff(np.r_[False, busy])).tolist()
+    return [(first, end - 1) for first, end in zip(edges[::2], edges[1::2], strict=True)]

@@ -1,0 +1,32 @@
+"""The demo: python -m profdb.samples FOLDER."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import profdb
+from profdb.samples import demo
+
+_TOUR = [
+    "search resnet-ascend aicore_detail --sort avg_execution_time --limit 5",
+    "diagnose resnet-ascend",
+    f"history {demo.WORKLOAD}",
+    f"compare {demo.WORKLOAD}@~3 {demo.WORKLOAD}@latest --top 3",
+]
+
+
+def main(folder: Path) -> None:
+    database = folder / "profdb.sqlite"
+    folder.mkdir(parents=True, exist_ok=True)
+    print(f"Writing sample profiles into {folder}, and ingesting them. Afterwards, to browse them:")
+    print(f"  {Path(sys.executable).with_name('profdb')} serve --db {database}")
+    with profdb.connect(database) as db:
+        demo.fill(db, folder)
+    for command in _TOUR:
+        print(f"\n$ profdb {command}", flush=True)
+        subprocess.run([sys.executable, "-m", "profdb.cli", *shlex.split(command), "--db", database], check=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if sys.argv[1:] else "profdb-demo"))

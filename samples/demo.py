@@ -1,0 +1,53 @@
+"""A small database to look around in: an Ascend job, and a PyTorch model's history with two changes in it."""
+
+import hashlib
+import random
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import profdb
+from profdb.samples import ascend, pytorch
+
+NIGHTS = 24
+WORKLOAD = "transformer"
+_LOADER_FIXED_ON, _SOFTMAX_SLOWER_ON = 9, NIGHTS - 2
+
+
+def fill(db: profdb.Database, folder: Path) -> None:
+    """Write the samples into a folder, and ingest them."""
+    first_night = datetime.now(UTC).replace(hour=2, minute=0, second=0, microsecond=0) - timedelta(days=NIGHTS)
+    ascend.write_job(folder / "resnet-ascend" / "JOB1", step_count=40)
+    ascend.write_input_pipeline(folder / "resnet-ascend" / "profiler", step_count=40, starved=True)
+    db.ingest(
+        folder / "resnet-ascend",
+        run="resnet-ascend",
+        workload="resnet",
+        started_at=first_night + timedelta(days=NIGHTS - 1, hours=-3),
+    )
+    luck = random.Random(7)
+    for night in range(1, NIGHTS + 1):
+        name, started = f"nightly-{night:02}", first_night + timedelta(days=night - 1)
+        slower = {"": luck.gauss(1, 0.005), "aten::_softmax": 2.6 if night >= _SOFTMAX_SLOWER_ON else 1}
+        for rank in (0, 1):
+            job = pytorch.Job(
+                steps=12,
+                rank=rank,
+                world_size=2,
+                seed=night,
+                slower=slower,
+                input_wait_us=1100 if night < _LOADER_FIXED_ON else 40,
+                started_ns=int(started.timestamp()) * 10**9,
+                memory_events=True,
+            )
+            pytorch.write_trace(folder / name / f"rank{rank}.pt.trace.json", job)
+        commit, metrics = hashlib.sha1(name.encode()).hexdigest(), {"loss": round(luck.gauss(2.31, 0.01), 3)}
+        db.ingest(
+            folder / name,
+            run=name,
+            workload=WORKLOAD,
+            commit=commit,
+            labels={"batch": "32"},
+            metrics=metrics,
+            started_at=started,
+            jobs=1,
+        )

@@ -1,0 +1,5 @@
+"""The web pages and the HTTP API. The server only reads."""
+
+from profdb.web.app import create_app, serve
+
+__all__ = ["create_app", "serve"]

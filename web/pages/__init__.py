@@ -1,0 +1,12 @@
+"""The pages, rendered on the server. Each has its own URL, and `csv=TABLE` on it downloads a table."""
+
+from fastapi import APIRouter
+
+from profdb.web.pages import run, runs, timeline, trends
+from profdb.web.pages.rendering import error_page
+
+router = APIRouter()
+for _part in (runs, run, timeline, trends):
+    router.include_router(_part.router)
+
+__all__ = ["error_page", "router"]

@@ -1,0 +1,234 @@
+"""The REST API. Each route is a method of `Database`, and answers what `--format json` prints."""
+
+import io
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from starlette.responses import Response
+
+import profdb
+from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, day, download, json_reply, labels
+
+PREFIX = "/api/v1"
+LARGEST_TRACE_BYTES = 100 << 20
+_PAGE = 100
+
+
+@dataclass
+class Error:
+    error: str
+    message: str
+
+
+@dataclass
+class Page:
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    total: int
+    units: dict[str, str]
+
+
+router = APIRouter(prefix=PREFIX, responses={"4XX": {"model": Error}})
+Words = Annotated[list[str] | None, Query(max_length=200)]
+Numbers = Annotated[list[Annotated[int, Query(ge=0, le=2**62)]] | None, Query(max_length=1000)]
+
+
+def _page(rows: "profdb.Rows") -> Response:
+    return json_reply(Page(rows.columns, list(rows), rows.total, rows.units))
+
+
+@router.get("/tables", response_model=Page)
+def tables(db: Db, table: str | None = None) -> Response:
+    """The searchable tables, or the columns of one."""
+    return _page(db.tables(table))
+
+
+@router.get("/runs", response_model=list[profdb.Run])
+def runs(
+    db: Db,
+    workload: str | None = None,
+    label: Labels = None,
+    since: str | None = None,
+    until: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = _PAGE,
+    offset: int = 0,
+) -> Response:
+    """The runs, newest first."""
+    first, last = day(since), day(until, end=True)
+    found = db.exists() and db.runs(
+        workload=workload, labels=labels(label), since=first, until=last, limit=limit, offset=offset
+    )
+    return json_reply(found or [])
+
+
+@router.get("/compare", response_model=profdb.Comparison)
+def compare(db: Db, base: str, new: str) -> Response:
+    """The change in step time, split into the parts that explain it."""
+    return json_reply(db.compare(base, new))
+
+
+@router.get("/history", response_model=profdb.History)
+def history(
+    db: Db,
+    workload: str,
+    metric: str | None = None,
+    operator: str | None = None,
+    label: Labels = None,
+    since: str | None = None,
+    until: str | None = None,
+) -> Response:
+    """A metric or an operator over a workload's runs, with its change points."""
+    first, last = day(since), day(until, end=True)
+    return json_reply(
+        db.history(workload, metric=metric, operator=operator, labels=labels(label), since=first, until=last)
+    )
+
+
+@router.get("/runs/{run:path}/search", response_model=Page)
+def search(
+    db: Db,
+    run: str,
+    table: str | None = None,
+    where: Words = None,
+    sort: str | None = None,
+    ascending: bool = False,
+    limit: int = _PAGE,
+    page: int = 0,
+) -> Response:
+    """Filter, sort and page a table. `where` is written as on the command line."""
+    return _page(db.search(run, table, where=where or (), sort=sort, ascending=ascending, limit=limit, page=page))
+
+
+@router.post("/runs/{run:path}/search", response_model=Page, openapi_extra=JSON_BODY)
+def search_by_condition(db: Db, run: str, condition: Body) -> Response:
+    """The same with a condition object. Without paging in it, the first 100 rows."""
+    paged = isinstance(condition, dict) and condition.get("group_condition")
+    return _page(db.search(run, condition=condition, limit=None if paged else _PAGE))
+
+
+@router.get("/runs/{run:path}/steps", response_model=profdb.Steps)
+def steps(db: Db, run: str, rank: Number = None, step: Number = None, unit: str = "ms") -> Response:
+    """Each step's time and phases, and their average."""
+    return json_reply(db.steps(run, rank=rank, step=step, unit=unit))
+
+
+@router.get("/runs/{run:path}/queues", response_model=profdb.Queues)
+def queues(
+    db: Db, run: str, rank: Number = None, step: Number = None, first_step: Number = None, last_step: Number = None
+) -> Response:
+    """The input queues, the pipeline, CPU use and the bottleneck."""
+    return json_reply(db.queues(run, rank=rank, step=step, first_step=first_step, last_step=last_step))
+
+
+@router.get("/runs/{run:path}/memory", response_model=profdb.Memory)
+def memory(db: Db, run: str, rank: Number = None, graph: Number = None, node: Number = None) -> Response:
+    """Peak memory, its curve, and the tensors alive at a node."""
+    return json_reply(db.memory(run, rank=rank, graph=graph, node=node))
+
+
+@router.get("/runs/{run:path}/flops", response_model=profdb.Flops)
+def flops(db: Db, run: str, rank: Number = None) -> Response:
+    """The arithmetic of the model and of each operator."""
+    return json_reply(db.flops(run, rank=rank))
+
+
+@router.get("/runs/{run:path}/timeline", response_model=profdb.TimelineSummary)
+def timeline(db: Db, run: str, rank: Number = None) -> Response:
+    """How many slices, operators and tracks of each kind there are."""
+    return json_reply(db.timeline(run, rank=rank))
+
+
+@router.get("/runs/{run:path}/window", response_model=profdb.Window)
+def window(
+    db: Db, run: str, rank: Number = None, start_ns: Number = None, end_ns: Number = None, pixels: int = 1000
+) -> Response:
+    """A stretch of the timeline, merged to the pixel."""
+    return json_reply(db.window(run, rank=rank, start_ns=start_ns or 0, end_ns=end_ns, pixels=pixels))
+
+
+@router.get("/runs/{run:path}/cluster", response_model=profdb.Cluster)
+def cluster(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
+    """The ranks side by side, their links, and the straggler."""
+    return json_reply(db.cluster(run, rank=rank, step=step))
+
+
+@router.get("/runs/{run:path}/breakdown", response_model=profdb.Breakdown)
+def breakdown(db: Db, run: str, rank: Number = None, step: Number = None, top: int = 15) -> Response:
+    """Where a step's time went."""
+    return json_reply(db.breakdown(run, rank=rank, step=step, top=top))
+
+
+@router.get("/runs/{run:path}/diagnose", response_model=list[profdb.Finding])
+def diagnose(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
+    """What is wrong, the most important first."""
+    return json_reply(db.diagnose(run, rank=rank, step=step))
+
+
+@router.get("/runs/{run:path}/aicore", response_model=profdb.AicoreReport)
+def aicore(
+    db: Db,
+    run: str,
+    rank: Number = None,
+    subgraph: str = "all",
+    keep_type: Words = None,
+    skip_type: Words = None,
+    detail: bool = False,
+    full_names: bool = False,
+) -> Response:
+    """MindSpore's AI Core report. By default it skips the type Variable."""
+    kept, skipped = keep_type or (), skip_type or ("Variable",)
+    return json_reply(
+        db.aicore(
+            run, rank=rank, subgraph=subgraph, keep_types=kept, skip_types=skipped, detail=detail, full_names=full_names
+        )
+    )
+
+
+@router.get("/runs/{run:path}/ipu", response_model=profdb.Ipu)
+def ipu(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
+    """An IPU's compilations, executions and transfers."""
+    return json_reply(db.ipu(run, rank=rank, step=step))
+
+
+@router.get("/runs/{run:path}/tensors", response_model=profdb.Tensors)
+def tensors(
+    db: Db,
+    run: str,
+    rank: Number = None,
+    op: str = "",
+    output: str = "",
+    only_bad: bool = False,
+    limit: Annotated[int, Query(le=10_000)] = 50,
+) -> Response:
+    """The first tensor that is not finite. `op` and `output` are plain prefixes: a pattern can run forever."""
+    return json_reply(
+        db.tensors(run, rank=rank, op=re.escape(op), output=re.escape(output), only_bad=only_bad, limit=limit)
+    )
+
+
+@router.get("/runs/{run:path}/check", response_model=profdb.Check)
+def check(db: Db, run: str, baseline: str | None = None) -> Response:
+    """The CI gate, with the default thresholds."""
+    return json_reply(db.check(run, baseline=baseline))
+
+
+@router.get("/runs/{run:path}/export")
+def export(
+    db: Db, run: str, rank: Numbers = None, step: Numbers = None, start_ns: Number = None, end_ns: Number = None
+) -> Response:
+    """A Chrome trace of at most 100 MiB, for Perfetto. `X-Left-Out` counts the events that did not fit."""
+    file = io.BytesIO()
+    done = db.export(
+        run, file, ranks=rank or (), steps=step or (), start_ns=start_ns, end_ns=end_ns, max_bytes=LARGEST_TRACE_BYTES
+    )
+    reply = download(file.getvalue(), "trace-cut-short.json" if done.left_out else "trace.json", "application/json")
+    reply.headers["X-Left-Out"] = str(sum(done.left_out.values()))
+    return reply
+
+
+@router.get("/runs/{run:path}", response_model=profdb.Summary)
+def show(db: Db, run: str) -> Response:
+    """A run at a glance."""
+    return json_reply(db.show(run))
