@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 SOURCES := $(shell find $(wildcard api capture cli db ingest migrations queries samples web) -type f -not -name '*.pyc' | sort)
 DEMO := build/demo
 
-.PHONY: demo test lint format docs bench clean FORCE
+.PHONY: demo test test-frameworks fuzz stress lint format docs bench clean FORCE
 
 demo: .venv/linked
 	rm -rf $(DEMO)
@@ -12,6 +12,17 @@ demo: .venv/linked
 
 test: .venv/linked .venv/tools
 	$(BIN)/pytest -n auto
+
+test-frameworks: .venv-frameworks/installed
+	rm -rf build/lib
+	.venv-frameworks/bin/pip install --quiet .
+	.venv-frameworks/bin/pytest --noconftest tests/frameworks.py
+
+fuzz: .venv/linked
+	$(BIN)/python tests/fuzz.py $(ARGS)
+
+stress: .venv/linked .venv/tools
+	PYTHONPATH=tools $(BIN)/python tests/stress.py $(ARGS)
 
 lint: .venv/linked .venv/tools
 	$(BIN)/ruff check .
@@ -51,4 +62,9 @@ $(BIN)/python:
 .venv-peers/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+.venv-frameworks/installed: pyproject.toml constraints.txt tests/frameworks.txt
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --requirement tests/frameworks.txt
 	touch $@

@@ -79,6 +79,21 @@ def hwts(bench):
     bench.report("their peak memory", f"{peak:.0f} MB", f"{MEMORY_MB} MB", peak <= MEMORY_MB)
 
 
+def kernels(bench):
+    chrome = inputs.trace(bench.folder, bench.events)
+    forms = {
+        "in `kernel_details.csv`": inputs.kernel_table(bench.folder, bench.events),
+        "in an Nsight export": inputs.nsys_export(bench.folder, bench.events, launches=False),
+        "in an Nsight export, with as many launches": inputs.nsys_export(bench.folder, bench.events, launches=True),
+    }
+    events, *times = alternating(5, *(lambda f=folder: bench.ingest(warm(f)) for folder in (chrome, *forms.values())))
+    for (form, folder), spent in zip(forms.items(), times, strict=True):
+        peak = bench.ingest(folder, memory=True).megabytes
+        measured = f"{spent:.2f} s: {spent / events:.2f}× as many Chrome events; {peak:.0f} MB"
+        target = () if "launches" in form else (f"1×, {MEMORY_MB} MB", spent <= events and peak <= MEMORY_MB)
+        bench.report(f"{count(bench.events)} kernels {form}", measured, *target)
+
+
 def ranks(bench):
     folder = warm(inputs.ranks(bench.folder, 8, bench.events // 2))
 
@@ -101,4 +116,4 @@ def start(bench):
     bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
 
 
-PARTS = {part.__name__: part for part in (trace, memory, scale, hwts, ranks, start)}
+PARTS = {part.__name__: part for part in (trace, memory, scale, hwts, kernels, ranks, start)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from isal import igzip
 
-from profdb.samples import ascend, pytorch
+from profdb.samples import ascend, npu, nsys, pytorch
 
 LAYERS = 96
 JOB = pytorch.Job(layers=LAYERS, world_size=8)
@@ -56,3 +56,12 @@ def hwts(folder, records):
     return made(
         folder / f"hwts-{records}", lambda draft: ascend.write_job(draft, step_count=-(-records // 4400), **shape)
     )
+
+
+def kernel_table(folder, kernels):
+    return made(folder / f"npu-{kernels}", lambda draft: npu.write_kernel_table(draft / "kernel_details.csv", kernels))
+
+
+def nsys_export(folder, kernels, *, launches):
+    name = f"nsys-{kernels}-{'launched' if launches else 'alone'}"
+    return made(folder / name, lambda draft: nsys.write_export(draft / "report.sqlite", kernels, launches=launches))

@@ -1,7 +1,12 @@
 """How quickly a large store answers. These are calls in a running process, as a server makes them."""
 
+import subprocess
+import time
+import urllib.parse
+import urllib.request
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import inputs
 import measure
@@ -67,4 +72,79 @@ def slices(bench):
         bench.report(what, measured, "100 ms", max(longest, in_window) <= 0.1)
 
 
-PARTS = {part.__name__: part for part in (search, slices)}
+def _slowest(bench, what, times):
+    name = max(times, key=times.get)
+    bench.report(what, f"at most {times[name]:.2f} s ({name})", "1 s", times[name] <= 1)
+
+
+def analyses(bench):
+    names = ("show", "steps", "queues", "memory", "flops", "timeline", "cluster", "breakdown", "diagnose", "aicore")
+    for backend in BACKENDS:
+        with profdb.connect(bench.store_with(backend, "medium", inputs.trace(bench.folder, bench.events))) as db:
+            times = {name: measure.call(lambda name=name, db=db: getattr(db, name)("bench"), 3) for name in names}
+        _slowest(bench, f"each analysis of {count(bench.events)} events, {backend}", times)
+
+
+def pages(bench):
+    for backend in BACKENDS:
+        url = large_store(bench, backend)
+        with profdb.connect(url) as db:
+            length, kernel = db.window("bench").length_ns, db.show("bench").operators[0].name
+        paths = {"runs": "/", "run": "/run?run=bench", "timeline": "/timeline?run=bench"}
+        paths["operator"] = f"/operator?run=bench&kind=kernel&name={urllib.parse.quote(kernel)}"
+        paths["compare"] = "/compare?base=bench&new=bench"
+        for part in (1, 10, 50, 75, 100, 1000, 100_000):
+            window = f"start={(length - length // part) // 2}&end={(length + length // part) // 2}"
+            paths[f"zoom to 1/{part}"] = f"/timeline/window?run=bench&pixels=1500&{window}"
+        command = [measure.PROFDB, "serve", "--port", "0", "--db", url]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                address = server.stderr.readline().split()[-1].rstrip("/")
+                get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+                times = {
+                    name: measure.call(lambda u=address + path, get=get: get(u).read(), 3)
+                    for name, path in paths.items()
+                }
+            finally:
+                server.terminate()
+        _slowest(bench, f"each page and zoom of {count(10 * bench.events)} events, {backend}", times)
+
+
+def trends(bench):
+    """This prunes the long history, so it comes after the search in it."""
+    for backend in BACKENDS:
+        url = history_store(bench, backend)
+        with profdb.connect(url) as db:
+            calls = {
+                "compare": lambda db=db: db.compare("run100", "run900"),
+                "history": lambda db=db: db.history("net"),
+                "history of an operator": lambda db=db: db.history("net", operator="softmax_warp_forward"),
+                "check": lambda db=db: db.check("run999"),
+            }
+            times = {name: measure.call(work, 3) for name, work in calls.items()}
+            sizes, began = [_size(db, backend)], time.perf_counter()
+            db.prune(keep_last=10)
+            pruning, sizes = time.perf_counter() - began, [*sizes, _size(db, backend)]
+            times |= {f"{name}, pruned": measure.call(work, 3) for name, work in calls.items()}
+        _slowest(
+            bench,
+            f"`compare`, `history` and `check` over {HISTORY_RUNS:,} runs, before and after `prune`, {backend}",
+            times,
+        )
+        bench.report("that `prune`", f"{pruning:.1f} s; from {sizes[0] / 1e6:,.0f} MB to {sizes[1] / 1e6:,.0f} MB")
+        del bench.stores[backend, "history"]
+
+
+def _size(db, backend):
+    if backend == "SQLite":
+        return Path(db.address).stat().st_size
+    return db.sql("select pg_database_size(current_database())").rows[0][0]
+
+
+def sizes(bench):
+    for backend in BACKENDS:
+        with profdb.connect(large_store(bench, backend)) as db:
+            bench.report(f"bytes stored for an event, {backend}", f"{_size(db, backend) / (10 * bench.events):.0f}")
+
+
+PARTS = {part.__name__: part for part in (search, slices, analyses, pages, sizes, trends)}

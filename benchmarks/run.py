@@ -11,9 +11,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 import ingesting
 import postgres
 import querying
+import regressions
 from bench import Bench
 
-PARTS = {**ingesting.PARTS, **querying.PARTS}
+PARTS = {**ingesting.PARTS, **querying.PARTS, **regressions.PARTS}
 
 
 def main():

@@ -59,7 +59,7 @@ def run_page(
         "operators": operators,
         "steps": table(steps.steps),
         "breakdown": table(breakdown.ranks),
-        "launchers": table(breakdown.launchers, ["name", "calls", "time_ns"]),
+        "launchers": table(breakdown.launchers or breakdown.kernels, ["name", "calls", "time_ns"]),
         "host": table(breakdown.host, ["name", "calls", "time_ns"]),
         "queues": table(queues.queues),
         "pipeline": table(queues.pipeline),
@@ -90,6 +90,7 @@ def run_page(
         ),
         averages=steps.averages,
         bars=_bars(breakdown),
+        by_launcher=bool(breakdown.launchers),
         asked={"q": q, "kind": kind, "sort": sort, "ascending": ascending, "page": page, "size": _OPERATORS_PER_PAGE},
         kinds=kinds,
         operator_columns=[name for name in _OPERATOR_COLUMNS if any(row[name] is not None for row in operators)],
@@ -135,7 +136,7 @@ def _memory_chart(memory: profdb.Memory) -> dict[str, Any] | None:
     first = min((point.ts_ns for point in memory.curve if point.ts_ns is not None), default=0)
     timed = [(f"rank {p.rank}", (p.ts_ns - first) / 1e6, p.used_bytes) for p in memory.curve if p.ts_ns is not None]
     lines = _lines((name, x, (used or 0) / 2**30) for name, x, used in nodes or timed)
-    return chart("node" if nodes else "time (ms)", "memory in use (GiB)", lines)
+    return chart("node" if nodes else "time (ms)", "memory in use (GiB)", lines, stepped=True)
 
 
 @router.get("/operator")

@@ -43,6 +43,7 @@ function draw(element) {
         stroke: PALETTE[place],
         width: 2,
         spanGaps: true,
+        ...(data.stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {}),
         value: (_, y) => rounded(y),
       })),
     ],
