@@ -63,7 +63,7 @@ def regressions(bench):
         chance, unchanged, slower = simulation.chance, [], []
         counts = dict.fromkeys(("alarms", "caught", "first", "diffuse"), 0)
         for day in range(EARLIER_RUNS + TRIALS):
-            # Now and then the history has a run that a noisy neighbour slowed. It is no trial, and stays in the baseline.
+            # Now and then a noisy neighbour slows a run. It is no trial, and stays in the baseline.
             if chance.random() < OUTLIER_RUNS:
                 simulation.ingest(f"odd{day}", day - 0.5, factor=1.15)
             if day >= EARLIER_RUNS:

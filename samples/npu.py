@@ -39,7 +39,8 @@ def write_kernel_table(path: Path, kernels: int, per_step: int = 2000) -> None:
             ]
             table.write(
                 f"{step + 1},4294967295,{number % 65536},2,aclnn{op_type}_{op_type},{op_type},dynamic,"
-                f"{'AI_CORE' if on_cube else 'AI_VECTOR_CORE'},{now // 1000}.{now % 1000:03}\t,{dur / 1000},{wait / 1000},"
+                f"{'AI_CORE' if on_cube else 'AI_VECTOR_CORE'},{now // 1000}.{now % 1000:03}\t,"
+                f"{dur / 1000},{wait / 1000},"
                 f'24,0,NO,"""32,512,{width};{width}""",FLOAT;FLOAT,ND;ND,"""32,512,{width}""",FLOAT,ND,N/A,'
                 f"{','.join(counters)},{on_cube * 71.5}\n"
             )

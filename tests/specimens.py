@@ -73,7 +73,7 @@ def step_stats():
 
 
 def xspace():
-    def plane(name, lines, events, stats, **more):
+    def plane(name, lines, events, stats, /, **more):
         def entries(names):
             return [{"key": key, "value": {"name": text.encode()}} for key, text in enumerate(names, 1)]
 
