@@ -7,9 +7,12 @@ from pathlib import Path
 import postgres
 import pytest
 from hypothesis import HealthCheck, settings
+from inputs import HOSTILE, span, step, trace
+from specimens import FAMILIES, lay_out
 
 import profdb
 from profdb.cli.main import app, run_app
+from profdb.samples import demo
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -112,3 +115,33 @@ def cli(capsys, monkeypatch, tmp_path):
         return Finished(ended.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def filled(backend, make_url, tmp_path_factory):
+    """The demo, a run of every format, and runs whose every name is markup."""
+    folder = tmp_path_factory.mktemp("web")
+    with profdb.connect(make_url(backend)) as db:
+        demo.fill(db, folder / "demo")
+        assert db.ingest(lay_out(folder / "all", *FAMILIES), run="all", jobs=1).run
+        names = [
+            {"ph": "M", "name": f"{what}_name", "pid": 1, "tid": 1, "args": {"name": HOSTILE}}
+            for what in ("process", "thread")
+        ]
+        for number in range(8):
+            work = 80 if number > 3 else 40
+            events = [
+                e
+                for n in range(6)
+                for e in (step(n, n * 2 * work, 2 * work), span(HOSTILE, n * 2 * work + 1, work, **{HOSTILE: HOSTILE}))
+            ]
+            path = trace(folder / f"{HOSTILE}.json", [*names, *events, span("=1+1", 0, 0)])
+            db.ingest(
+                path,
+                run=f"{HOSTILE}{number}",
+                workload=HOSTILE,
+                commit=HOSTILE,
+                labels={"k": HOSTILE},
+                metrics={HOSTILE: number},
+            )
+        yield db

@@ -25,7 +25,7 @@ def db(tmp_path, monkeypatch):
 
 def test_pytorchs_totals_equal_the_stored_ones(db):
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 4))
-    schedule = torch.profiler.schedule(wait=0, warmup=1, active=4)
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=4, repeat=1)
     handler = capture.torch_handler(run="torch", workload="mlp")
     with torch.profiler.profile(schedule=schedule, on_trace_ready=handler, record_shapes=True) as profiler:
         for _ in range(5):

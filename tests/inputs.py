@@ -5,6 +5,8 @@ import struct
 
 from profdb.db.views import VIEWS
 
+HOSTILE = "<img src=x onerror=alert(1)>"
+
 
 def span(name, ts, dur, /, cat="cpu_op", pid=1, tid=1, **args):
     return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}

@@ -27,7 +27,7 @@ def find(inventory: Inventory) -> Iterator[Source]:
                 if "StringIds" not in export.tables(connection):
                     continue
                 processes = export.processes(connection)
-        except (sqlite3.Error, TypeError):
+        except (sqlite3.Error, TypeError, ValueError):
             if b"StringIds" not in head:
                 continue
             processes = []  # The reader meets the same fault, and reports it.

@@ -22,7 +22,10 @@ class Catalog:
         op_ids: dict[tuple[str, str], int] = {}
         self.op = _ints([op_ids.setdefault((site.kind, storable(site.name)), len(op_ids)) for site in sites])
         self.ops = [sites[first] for first in np.unique(self.op, return_index=True)[1]]
-        """The first site of each operator."""
+        """The site that describes each operator: its first, unless only a later one knows its type."""
+        for site, op_id in zip(sites, self.op.tolist(), strict=True):
+            if site.op_type and not self.ops[op_id].op_type:
+                self.ops[op_id] = site
         self._keys = [kinds.op_key(op.name, op.op_type) for op in self.ops]
         self._roles = [op.role or kinds.role_of(op.kind, op.name) for op in self.ops]
         firsts: dict[tuple[str, str], int] = {}

@@ -1,0 +1,90 @@
+import csv
+import json
+from collections import Counter
+
+import pytest
+from inputs import everything, problems, rows, value, write
+from specimens import KERNELS, T0, lay_out
+
+from profdb.samples import npu
+
+TABLE = "select name, start_ns, dur_ns, step, op_type from v_slice order by start_ns"
+CLEAN = [
+    ("MatMulV2", (T0 + 20) * 1000, 10_500, 5, "MatMulV2"),
+    ("hcom_allReduce__1_0_1", (T0 + 25) * 1000, 20_000, 5, "hcom_allReduce_"),
+]
+
+
+def test_a_folder_counts_each_kernel_once_and_ties_it_to_its_operator(db, tmp_path):
+    lay_out(tmp_path, "npu")
+    assert db.ingest(tmp_path / "npu" / "worker_ascend_pt", run="r").ok
+    assert rows(db, "select rank, name, launched_by from v_slice where kind = 'kernel' order by start_ns") == [
+        (3, "MatMulV2", "aten::mm"),
+        (3, "hcom_allReduce__1_0_1", "c10d::allreduce_"),
+    ]
+    assert rows(
+        db, "select op_type, value from v_kernel_counter where counter = 'aic_mac_ratio' order by start_ns"
+    ) == [("MatMulV2", 0.75), ("hcom_allReduce_", None)]
+    assert rows(db, "select src_rank, dst_rank, size_bytes from v_link") == [(0, 1, 2_000_000)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        KERNELS,
+        "\ufeff" + KERNELS.replace("\n", "\r\n"),
+        "Kernels of Monday\n\n" + KERNELS + "\n,,,\n",
+        KERNELS.replace("Duration(us)", "DURATION(US)"),
+        KERNELS.replace("\t", ""),
+        KERNELS.encode("utf-16"),
+    ],
+)
+def test_a_kernel_table_alone_gives_the_same_kernels_however_it_was_saved(lite, tmp_path, saved):
+    assert lite.ingest(write(tmp_path / "kernel_details.csv", saved), run="r").ok
+    assert rows(lite, TABLE) == CLEAN
+
+
+def test_start_times_that_excel_rounded_are_named(lite, tmp_path):
+    saved = KERNELS.replace(f"{T0 + 20}.000\t", "1.79E+15").replace(f"{T0 + 25}.000\t", "1.79E+15")
+    report = lite.ingest(write(tmp_path / "kernel_details.csv", saved), run="r")
+    (source,) = report.sources
+    said = " ".join([source.reason or "", *(problem.message for problem in source.problems)])
+    assert "spreadsheet" in said
+    assert "kernel_details.csv" in said
+
+
+def test_a_table_as_the_vendor_writes_it_and_a_resaved_one_agree(lite, tmp_path):
+    npu.write_kernel_table(written := tmp_path / "a" / "kernel_details.csv", 300, per_step=100)
+    with written.open(newline="") as source, write(tmp_path / "b" / written.name, "").open("w", newline="") as copy:
+        csv.writer(copy, delimiter=";", quoting=csv.QUOTE_ALL).writerows(csv.reader(source))
+    found = []
+    for name in "ab":
+        lite.ingest(tmp_path / name, run=name)
+        found.append(everything(lite, name, ("started_at", "size_bytes")))
+    assert found[0] == found[1]
+    assert len(found[0]["v_slice"]) == 300
+    assert not problems(lite)
+
+
+def test_real_totals_equal_the_vendors_and_kernels_lead_to_their_operators(db, corpus):
+    db.ingest(corpus / "torch-npu", run="r")
+    for rank in (0, 1):
+        output = corpus / "torch-npu" / f"rank{rank}_ascend_pt" / "ASCEND_PROFILER_OUTPUT"
+        calls, totals = Counter(), Counter()
+        for row in csv.DictReader((output / "op_statistic.csv").read_text().splitlines()):
+            calls[row["OP Type"]] += int(row["Count"])
+            totals[row["OP Type"]] += float(row["Total Time(us)"]) * 1000
+        kernels = f"from v_slice where rank = {rank} and kind = 'kernel'"
+        stored = rows(
+            db, f"select op_type, count(*), sum(dur_ns) {kernels} and op_type not like 'hcom%' group by op_type"
+        )
+        assert {name: count for name, count, _ in stored} == calls
+        # The vendor sums its kernels before it rounds each to a nanosecond.
+        assert all(abs(total - totals[name]) <= count / 2 + 0.5 for name, count, total in stored)
+
+        flows = [e for e in json.loads((output / "trace_view.json").read_text()) if e.get("name") == "torch_to_npu"]
+        started = {event["id"] for event in flows if event["ph"] == "s"}
+        ends = {int(str(e["ts"]).partition(".")[0]) for e in flows if e["ph"] == "f" and e["id"] in started}
+        tied = [name for start, name in rows(db, f"select start_ns, launched_by {kernels}") if start // 1000 in ends]
+        assert all(tied)
+        assert len(tied) == value(db, f"select count(launched_by) {kernels}") > 0

@@ -1,0 +1,52 @@
+"""The product as users get it, in a fresh environment outside the checkout."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from profdb.samples import pytorch
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_ingest_search_and_serve_work_when_installed(way, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    pip, wanted = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, wanted)
+        (wanted,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(
+        *pip, "--python", tmp_path / "env/bin/python", "install", "--no-compile", "-c", ROOT / "constraints.txt", wanted
+    )
+    profdb, database = tmp_path / "env/bin/profdb", ["--db", tmp_path / "test.sqlite"]
+
+    pytorch.write_trace(tmp_path / "job" / "t.json", pytorch.Job(steps=3, layers=2))
+    run(profdb, "ingest", "job", "--run", "r", *database, cwd=tmp_path)
+    found = run(profdb, "search", "r", "--where", "name=aten::addmm", "--format", "json", *database, cwd=tmp_path)
+    assert [row["calls"] for row in json.loads(found)["rows"]] == [6]
+
+    with subprocess.Popen(
+        [profdb, "serve", "--port", "0", *database], stderr=subprocess.PIPE, text=True, cwd=tmp_path
+    ) as server:
+        try:
+            address = re.search(r"http://127.0.0.1:\d+", server.stderr.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                pages = "".join(client.get(f"/{page}?run=r").raise_for_status().text for page in ("run", "timeline"))
+                assets = set(re.findall(r'"(/(?:static|uplot)/[^"]+)"', pages))
+                assert [client.get(asset).status_code for asset in assets] == [200] * 5
+        finally:
+            server.terminate()
