@@ -75,7 +75,7 @@ class Analysing(Session):
         with self._scope(run, rank, step) as scope:
             return cluster.cluster(scope)
 
-    def breakdown(self, run: str, *, rank: int | None = None, step: int | None = None, top: int = 15) -> Breakdown:
+    def breakdown(self, run: str, *, rank: int | None = None, step: int | None = None, top: int = 10) -> Breakdown:
         """Device time as compute, communication, memory and idle; host self time; kernels by their launcher."""
         with self._scope(run, rank, step) as scope:
             return breakdown.breakdown(scope, max(0, top))

@@ -155,7 +155,7 @@ def cluster(db: Db, run: str, rank: Number = None, step: Number = None) -> Respo
 
 
 @router.get("/runs/{run:path}/breakdown", response_model=profdb.Breakdown)
-def breakdown(db: Db, run: str, rank: Number = None, step: Number = None, top: int = 15) -> Response:
+def breakdown(db: Db, run: str, rank: Number = None, step: Number = None, top: int = 10) -> Response:
     """Where a step's time went."""
     return json_reply(db.breakdown(run, rank=rank, step=step, top=top))
 
