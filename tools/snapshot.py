@@ -85,7 +85,7 @@ def main() -> None:
         lines = subprocess.run(dump, capture_output=True, text=True, check=True).stdout.splitlines()
     team = "\n".join(line for line in lines if not line.startswith(("\\", "--")))
     for file, text in {"sqlite.sql": lite, "postgresql.sql": team, "rows.json": json.dumps(rows)}.items():
-        (folder / f"{file}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+        (folder / f"{file}.gz").write_bytes(gzip.compress(text.replace(name, "/data").encode(), mtime=0))
 
 
 if __name__ == "__main__":

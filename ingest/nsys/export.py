@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from profdb.db.columns import NULL, Columns
@@ -75,23 +76,24 @@ def read_rows(path: Path, process: int, part: tuple[Activity, list[str], int, in
     """A range of one process's rows: the distinct values of their shared columns, and the rest as columns."""
     activity, shared, first, last = part
     connection = connect(path)
+    # SQLite writes a column as text faster than Python makes an object of each cell.
+    numbers = ", ".join(f"json_group_array({column})" for column in ("start", "end", "coalesce(correlationId, -1)"))
     try:
-        rows = connection.execute(
-            f"SELECT start, end, coalesce(correlationId, -1), {', '.join(shared)} FROM {activity.table} "
-            f"WHERE rowid BETWEEN ? AND ? AND {activity.owner} >> 24 = ?",
+        *texts, others = connection.execute(
+            f"SELECT {numbers}, CAST(group_concat(json_array({', '.join(shared)}), char(10)) AS BLOB) "
+            f"FROM {activity.table} WHERE rowid BETWEEN ? AND ? AND {activity.owner} >> 24 = ?",
             (first, last, process),
-        ).fetchall()
+        ).fetchone()
     finally:
         connection.close()
-    if not rows:
+    if others is None:
         return [], {}
-    starts, ends, correlations, *others = zip(*rows, strict=True)
-    firsts: dict[Any, int] = {}
-    first_rows = np.fromiter(map(firsts.setdefault, zip(*others, strict=True), count()), np.int64, len(rows))
-    start, correlation = np.array(starts, np.int64), np.array(correlations, np.int64)
-    return list(firsts), {
+    start, ends, correlation = (np.array(msgspec.json.decode(text, type=list[int]), np.int64) for text in texts)
+    firsts: dict[bytes, int] = {}
+    first_rows = np.fromiter(map(firsts.setdefault, others.split(b"\n"), count()), np.int64, len(start))
+    return [tuple(msgspec.json.decode(key)) for key in firsts], {
         "shared": np.searchsorted(list(firsts.values()), first_rows),
         "start_ns": start,
-        "dur_ns": np.array(ends, np.int64) - start,
+        "dur_ns": ends - start,
         "correlation": np.where(correlation < 0, NULL, correlation),
     }
