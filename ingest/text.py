@@ -20,6 +20,8 @@ T = TypeVar("T")
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 30
 _UNIT = re.compile(r"(.*?)[\s_]*\(([^()]*)\)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_TOTAL = ("total", "totals", "total:", "grand total")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _TIME_UNITS = {"s": 9, "ms": 6, "us": 3, "µs": 3, "ns": 0}
@@ -139,6 +141,10 @@ class Row:
             return None
         if self.header.separator == ";" and _DECIMAL_COMMA.fullmatch(cell):
             cell = cell.replace(",", ".")
+        elif (
+            self.header.separator == ";" and _GROUPED.fullmatch(cell) and any(map(_DECIMAL_COMMA.fullmatch, self.cells))
+        ):
+            raise ValueError(f"{name} is {cell!r} beside a decimal comma, so its point may separate thousands")
         try:
             return parse(cell)
         except ValueError:
@@ -231,6 +237,10 @@ class Table:
     def parse(self, parse: Callable[[Row], T | None]) -> Iterator[T]:
         """Parse each row. One that raises ValueError is lost and counted, and None is passed over."""
         for cells in self.cells():
+            if cells[0].strip().lower() in _TOTAL:
+                cause = "a row of totals was left out, since it repeats the others."
+                self.problems.add("repeated_events", cause, place=f"line {self.line}", path=self.file.path)
+                continue
             try:
                 if (parsed := parse(Row(cells, self.header))) is not None:
                     yield parsed

@@ -100,7 +100,14 @@ def read_stages(source: Source, recording: Recording) -> None:
         "collective_alone_ns": "collective_communication_alone_time",
     }
     table = Table(source.file, recording.problems, ["computation_time", "communication_alone_time"])
-    rows = list(table.parse(lambda row: {name: row.ns(column, "ms") for name, column in columns.items()}))
+
+    def parse(row: Row) -> dict[str, int | None]:
+        times = {name: row.ns(column, "ms") for name, column in columns.items()}
+        if all(time is None for time in times.values()):
+            raise ValueError("the row holds no time")
+        return times
+
+    rows = list(table.parse(parse))
     if recording.problems.errors:
         return  # With a row lost, the others cannot be numbered.
     for step, row in enumerate(rows, 1):

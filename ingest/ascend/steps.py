@@ -129,7 +129,7 @@ def _store(steps: list[TracedStep], recording: Recording, clock: Clock) -> None:
         else:
             recording.steps[traced.number] = step
         for name, start, length in traced.collectives:
-            stream = re.match(r"stream_([0-9]{1,9})_", name, re.IGNORECASE)
+            stream = re.match(r"stream[_ -]([0-9]{1,9})[_ -]", name, re.IGNORECASE)
             recording.add(
                 "step_collective",
                 step=traced.number,

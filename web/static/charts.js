@@ -35,7 +35,7 @@ function draw(element) {
     height: HEIGHT,
     scales: { x: { time: false } },
     cursor: { y: false, drag: { x: !data.links, y: false } },
-    axes: [axis(data.xLabel, whole ? { incrs: wholeSteps } : {}), axis(data.yLabel, { size: 56 })],
+    axes: [axis(data.xLabel, whole ? { incrs: wholeSteps } : {}), axis(data.yLabel, { size: 64, values: (_, ticks) => ticks.map((y) => String(Number(y.toPrecision(8)))) })],
     series: [
       { label: data.xLabel, value: (_, x) => (x == null ? "–" : (data.names?.[x - 1] ?? (whole ? x : rounded(x)))) },
       ...data.series.map(({ name }, place) => ({
