@@ -55,7 +55,8 @@ def interruptions(new_url, folder, count, interrupt, chance):
         # The first third is Python starting.
         time.sleep(lasts * chance.uniform(0.35, 1))
         interrupt(process)
-        assert "Traceback" not in process.communicate()[1]
+        errors = process.communicate()[1]
+        assert "Traceback" not in errors, errors
         interrupted += process.returncode != 0
         with profdb.connect(url) as db:
             if db.exists() and db.runs():
@@ -137,11 +138,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--restarts", type=int, default=10)
+    parser.add_argument("--skip-sqlite", action="store_true")
     arguments, chance = parser.parse_args(), random.Random(0)
     with tempfile.TemporaryDirectory() as name, postgres.Server(durable=True) as server:
         folder = Path(name)
         job = write_job(folder / "job")
         urls = {"SQLite": lambda: f"{tempfile.mkdtemp(dir=folder)}/db.sqlite", "PostgreSQL": server.create_database}
+        if arguments.skip_sqlite:
+            del urls["SQLite"]
 
         def crash_and_restart(_):
             server.stop()
