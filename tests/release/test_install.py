@@ -37,7 +37,7 @@ def test_ingest_search_and_serve_work_when_installed(way, tmp_path):
     pytorch.write_trace(tmp_path / "job" / "t.json", pytorch.Job(steps=3, layers=2))
     run(profdb, "ingest", "job", "--run", "r", *database, cwd=tmp_path)
     found = run(profdb, "search", "r", "--where", "name=aten::addmm", "--format", "json", *database, cwd=tmp_path)
-    assert [row["calls"] for row in json.loads(found)["rows"]] == [6]
+    assert [row["calls"] for row in json.loads(found)] == [6]
 
     with subprocess.Popen(
         [profdb, "serve", "--port", "0", *database], stderr=subprocess.PIPE, text=True, cwd=tmp_path
