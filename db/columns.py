@@ -1,5 +1,6 @@
 """Batches of rows held as NumPy columns, the form in which events are loaded."""
 
+from itertools import count
 from typing import Any, Final
 
 import numpy as np
@@ -32,6 +33,15 @@ def concatenate(batches: list[Columns]) -> Columns:
         return batches[0]
     names = dict.fromkeys(name for batch in batches for name in batch)
     return {name: np.concatenate([column(batch, name) for batch in batches]) for name in names}
+
+
+def numbered(keys: list[bytes]) -> tuple[list[bytes], Ints]:
+    """The distinct keys in the order met, and each key's place among them."""
+    firsts: dict[bytes, int] = {}
+    first_rows = np.fromiter(map(firsts.setdefault, keys, count()), np.int64, len(keys))
+    places = np.empty(len(keys), np.int64)
+    places[list(firsts.values())] = np.arange(len(firsts))
+    return list(firsts), places[first_rows]
 
 
 def nulls(values: NDArray[Any]) -> Mask:

@@ -1,6 +1,6 @@
 """Writing and deleting a source's rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,12 +10,16 @@ from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
 from profdb.db.tables.events import EVENT_TABLES
 
+Rows = list[dict[str, Any]]
+Batch = tuple[str, Columns | Rows | Callable[[], Rows]]
+"""A table's name, and columns or rows for it. Bulky rows may be fetched only when their turn comes."""
+
 
 def load(
     store: Store,
     connection: sa.Connection,
     source_id: int,
-    batches: Iterable[tuple[str, Columns | list[dict[str, Any]]]],
+    batches: Iterable[Batch],
     *,
     events: bool = True,
 ) -> None:
@@ -25,6 +29,7 @@ def load(
         table = metadata.tables[name]
         if not events and table in EVENT_TABLES:
             continue
+        batch = batch() if callable(batch) else batch
         if isinstance(batch, dict):
             if length(batch):
                 store.backend.load_columns(connection, table, source_id, batch)

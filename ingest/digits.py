@@ -40,8 +40,8 @@ def numbers_at(
         first_eight, count = _eight_digits(words[ends[decimals] + 1])
         unit = _POWERS[8 - power]
         values[decimals] += (first_eight * _POWERS[8 - count] + unit // _U(2)) // unit
-        longer = np.flatnonzero(count == 8)
-        count[longer] = _digits(words, ends[decimals[longer]] + 1)[1]
+        if len(longer := np.flatnonzero(count == 8)):
+            count[longer] = _digits(words, ends[decimals[longer]] + 1)[1]
         ends[decimals] += np.where(count > 0, count + 1, 0)
     return values.view(np.int64), ends, good
 
@@ -62,6 +62,8 @@ def _digits(words: Words, starts: Ints) -> tuple[Words, Ints]:
     values, digits = _eight_digits(words[starts])
     for offset in (8, 16):
         longer = np.flatnonzero(digits == offset)
+        if not len(longer):
+            break
         more, count = _eight_digits(words[starts[longer] + offset])
         values[longer] = values[longer] * _POWERS[count] + more
         digits[longer] += count

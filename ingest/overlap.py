@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from profdb.db.errors import InputError, ProfdbError
-from profdb.ingest.recording import Batch, Recording, Staged
+from profdb.db.loading import Batch
+from profdb.ingest.recording import Recording, Staged
 from profdb.ingest.rollup import roll_up
 from profdb.ingest.workers import WORKER_DIED, serve
 

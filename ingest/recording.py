@@ -12,6 +12,7 @@ import xxhash
 
 from profdb.db.columns import NULL, Columns, Ints, length
 from profdb.db.errors import InputError
+from profdb.db.loading import Batch
 from profdb.db.names import is_storable, storable
 from profdb.ingest.limits import TIME_NS
 from profdb.ingest.options import Options
@@ -19,7 +20,6 @@ from profdb.ingest.problems import Problem, Problems
 from profdb.ingest.spool import Spool
 
 Row = dict[str, Any]
-Batch = tuple[str, Columns | list[Row]]
 """A table's name, and rows for it."""
 
 

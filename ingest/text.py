@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -27,7 +27,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _TIME_UNITS = {"s": 9, "ms": 6, "us": 3, "µs": 3, "ns": 0}
 
 
-def lines(files: Sequence[InputFile], problems: Problems, *, nul_ends_line: bool = False) -> Iterator[str]:
+def lines(files: Sequence[InputFile], problems: Problems, *, nul_ends_line: bool = False) -> Generator[str, None, None]:
     """The lines of files that continue one another, with their line ends."""
     rest = b""
     for block in as_utf8(chain.from_iterable(file.kept_blocks(problems) for file in files)):
@@ -207,6 +207,14 @@ class Table:
     @property
     def line(self) -> int:
         return self.header_line + self._reader.line_num
+
+    def skip(self, rows: int) -> None:
+        """Pass over rows that were read in another way."""
+        next(islice(self._reader, rows, rows), None)
+
+    def close(self) -> None:
+        """Pass over all that is left."""
+        self._lines.close()
 
     def cells(self) -> Iterator[list[str]]:
         """The rows that have as many cells as the header. The others are lost and counted."""

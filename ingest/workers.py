@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -50,7 +50,7 @@ def in_order(
         yield done, future.result()
 
 
-def mapped(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[R]:
+def mapped(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Generator[R, None, None]:
     """The results in order, from so many processes; one means this one."""
     if jobs == 1:
         yield from map(work, items)

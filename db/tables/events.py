@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.tables.runs import metadata, source_table
-from profdb.db.types import integer, json_text, real, small_integer, text
+from profdb.db.types import binary, integer, json_text, real, small_integer, text
 
 track = source_table(
     "track",
@@ -59,7 +59,7 @@ EVENT_TABLES: list[sa.Table] = []
 """The tables that `prune` empties. On PostgreSQL they are partitioned by groups of sources."""
 
 
-def _event_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
+def _event_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",), wide: bool = False) -> sa.Table:
     table = sa.Table(
         name,
         metadata,
@@ -67,7 +67,8 @@ def _event_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> s
         small_integer("seq", "Position in the source, from 0.", required=True),
         *columns,
         sa.PrimaryKeyConstraint("source_id", *key),
-        sqlite_with_rowid=False,
+        # Without a rowid, SQLite copies whole rows into the inner pages of the tree.
+        sqlite_with_rowid=wide,
         postgresql_partition_by="RANGE (source_id)",
     )
     EVENT_TABLES.append(table)
@@ -90,13 +91,15 @@ slice_ = _event_table(
     integer("sequence_number", "PyTorch's `Sequence number`."),
     integer("python_id", "PyTorch's `Python id`."),
     integer("python_parent_id", "PyTorch's `Python parent id`."),
-    small_integer("figures", "The kernel's place among the source's figures."),
+    integer("figures", "Where the kernel's counters are in `figure_row`."),
     key=("start_ns", "seq"),
 )
 
 # Hardware counters differ by the profiler's settings, and a row for each would be thirty times the kernels.
-figure_name = source_table("figure_name", text("name", required=True), small_integer("names", required=True))
-figure_row = _event_table("figure_row", text("figures", "A JSON list, kernel by kernel.", required=True))
+figure_name = source_table("figure_name", text("name", required=True))
+figure_row = _event_table(
+    "figure_row", binary("figures", "Kernel by kernel, as `db/figures.py` packs them.", required=True), wide=True
+)
 
 # `seq` is that of the device's slice.
 launch = _event_table(

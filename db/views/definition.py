@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from profdb.db.figures import figure_sql
 from profdb.db.tables import runs
 from profdb.db.types import JsonText, UtcDateTime
 
@@ -26,7 +27,7 @@ _JSON_COLUMNS = {"op_info", "children_id", "queue_sizes", "inputs", "outputs"}
 class Field:
     name: str
     sql: str
-    """`ELEMENT[list; place]` reads from a JSON list."""
+    """`FIGURE[row; figures; number]` reads one of a kernel's packed figures."""
     type: FieldType
     doc: str
     unit: str = ""
@@ -48,12 +49,7 @@ class View:
         columns = ",\n  ".join(f'{field.sql} AS "{field.name}"' for field in self.fields)
         # Without statistics SQLite may scan the events once for every name; CROSS JOIN fixes the order.
         body = self.body.replace("THEN JOIN", "CROSS JOIN" if dialect == "sqlite" else "JOIN")
-        element = (
-            r"json_extract(\1, '$[' || (\2) || ']')"
-            if dialect == "sqlite"
-            else r"CAST(\1 AS JSON) ->> CAST(\2 AS INTEGER)"
-        )
-        columns = re.sub(r"ELEMENT\[(.*?); (.*?)\]", element, columns)
+        columns = re.sub(r"FIGURE\[(.*?)\]", lambda found: figure_sql(dialect, *found[1].split("; ")), columns)
         return f"SELECT\n  {columns}\nFROM {body}"
 
     @property

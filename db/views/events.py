@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from profdb.db.limits import KERNELS_PER_FIGURE_ROW, LONGEST_PER_KIND
+from profdb.db.figures import row_sql
+from profdb.db.limits import LONGEST_PER_KIND
 from profdb.db.tables import events
 from profdb.db.views.definition import Field, View, fact_view, stored
 
@@ -68,8 +69,6 @@ _SLICE_FIELDS = [
     *stored("o", events.op, "op_type", "role"),
     *_seq(events.slice_),
 ]
-_FIGURE_PLACE = f"(t.figures - f.seq * {KERNELS_PER_FIGURE_ROW}) * n.names + n.seq"
-_FIGURE = f"CAST(ELEMENT[f.figures; {_FIGURE_PLACE}] AS DOUBLE PRECISION)"
 _BY_TIME = ("start_ns", "seq")
 
 _slice = fact_view(
@@ -111,11 +110,10 @@ VIEWS = [
             *stored("o", events.op, "name", "op_type"),
             *stored("t", events.slice_, "start_ns", "dur_ns", "step"),
             Field("counter", "n.name", "text", "The column's heading in the vendor's table, with its unit."),
-            Field("value", _FIGURE, "real", "Its value; NULL where the table has N/A."),
+            Field("value", "FIGURE[f.figures; t.figures; n.seq]", "real", "Its value; NULL where the table has N/A."),
             *_seq(events.slice_),
         ],
-        _SITE
-        + f"THEN JOIN figure_row f ON f.source_id = t.source_id AND f.seq = t.figures / {KERNELS_PER_FIGURE_ROW}\n"
+        _SITE + f"THEN JOIN figure_row f ON f.source_id = t.source_id AND f.seq = {row_sql('t.figures')}\n"
         "THEN JOIN figure_name n ON n.source_id = t.source_id",
         (*_BY_TIME, "counter"),
     ),

@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, length
+from profdb.db.columns import NULL, Columns, Ints, length
 from profdb.db.errors import InputError
-from profdb.db.limits import KERNELS_PER_FIGURE_ROW
+from profdb.db.figures import MOST_FIGURES, pack, places, rows
+from profdb.db.loading import Rows
 from profdb.ingest.files import InputFile
-from profdb.ingest.npu.rows import Kernels, Layout, figure_rows, pieces, split_piece
+from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, set_aside, split_piece
 from profdb.ingest.recording import Recording, Site
-from profdb.ingest.spool import Spool
 from profdb.ingest.text import Row, Table, column_name
 from profdb.ingest.values import MISSING
 from profdb.ingest.workers import mapped
@@ -40,7 +42,7 @@ def kernel_batches(file: InputFile, recording: Recording) -> Iterator[Columns]:
         raise InputError(f"{file.path}, line {table.header_line}: the start or the duration has no unit, such as (us).")
     layout = _layout(table)
     describer = _Describer(recording, table, layout)
-    for kernels in _quickly(table, layout, recording) or _carefully(table, layout, recording):
+    for kernels in chain(_quickly(table, layout, recording), _carefully(table, layout, recording)):
         yield describer.batch(kernels)
 
 
@@ -49,8 +51,10 @@ def _layout(table: Table) -> Layout:
     own = [header.places.get(name) for name in ("step_id", "start_time", "duration")]
     others = [place for place in range(len(header.headings)) if place not in own]
     figures = [place for place in others if _IS_FIGURE.fullmatch(column_name(header.headings[place])[0])]
+    del figures[MOST_FIGURES:]
     return Layout(
         width=len(header.headings),
+        name=header.places["name"],
         step=own[0],
         start=header.places["start_time"],
         duration=header.places["duration"],
@@ -60,31 +64,33 @@ def _layout(table: Table) -> Layout:
     )
 
 
-def _quickly(table: Table, layout: Layout, recording: Recording) -> Spool[Kernels] | None:
-    """The whole file by column operations, if it is just as the profiler writes it."""
+def _quickly(table: Table, layout: Layout, recording: Recording) -> Iterator[Kernels]:
+    """By column operations, as far as the file is just as the profiler writes it. The table is left at the rest."""
     if table.header_line != 1 or table.header.separator != "," or table.file.compressed:
-        return None
-    found: Spool[Kernels] = Spool(recording.folder / f"kernels-{len(recording.sites)}")
-    parts = list(pieces(table.file.location))
-    for kernels in mapped(partial(split_piece, layout), parts, recording.jobs if len(parts) > 2 else 1):
-        if kernels is None or _looks_rounded(kernels):
-            found.clear()
-            return None
-        found.append(kernels)
-        recording.advance(table.file.size // len(parts))
-    return found
+        return
+    parts, taken = list(pieces(table.file.location)), 0
+    split = partial(split_piece, layout, recording.folder)
+    with closing(mapped(split, parts, recording.jobs if len(parts) > 2 else 1)) as results:
+        for kernels in results:
+            if kernels is None or _looks_rounded(kernels):
+                table.skip(taken)
+                return
+            taken += length(kernels.columns)
+            recording.advance(table.file.size // len(parts))
+            yield kernels
+    table.close()
 
 
 def _looks_rounded(kernels: Kernels) -> bool:
     """A spreadsheet keeps 15 digits, which of epoch microseconds leaves tens."""
     starts = kernels.columns["start_ns"]
-    return len(starts) > 3 and bool(starts.min() > 10**18 and not (starts % 10_000).any())
+    return len(starts) > 3 and bool(starts[0] % 10_000 == 0 and starts.min() > 10**18 and not (starts % 10_000).any())
 
 
 def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[Kernels]:
     names = {place: name for name, place in table.header.places.items()}
 
-    def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, list[bytes]]:
+    def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, bytes]:
         if re.fullmatch(r"\d[.,]\d{0,11}E\+1\d", row.text("start_time") or "", re.IGNORECASE):
             raise InputError(
                 f"{table.file.path}, line {table.line}: a spreadsheet has cut the start times to "
@@ -94,28 +100,32 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
         row.name("name")
         start, dur = (row.needed(name, row.ns(name, "us")) for name in ("start_time", "duration"))
         step = row.integer("step_id")
-        figures = [_figure(row, names[place]) if place in names else b"null" for place in layout.figures]
+        figures = b"".join(_figure(row.real(names[place]) if place in names else None) for place in layout.figures)
         return tuple(row.cells[place] for place in layout.shared), NULL if step is None else step, start, dur, figures
 
     parsed = table.parse(parse)
-    while rows := list(islice(parsed, _ROWS_PER_BATCH)):
-        shared, steps, starts, durs, figures = zip(*rows, strict=True)
+    while found := list(islice(parsed, _ROWS_PER_BATCH)):
+        shared, steps, starts, durs, figures = zip(*found, strict=True)
         distinct = {cells: number for number, cells in enumerate(dict.fromkeys(shared))}
         columns = {"shared": [distinct[cells] for cells in shared], "step": steps, "start_ns": starts, "dur_ns": durs}
+        columns["figure_sizes"] = list(map(len, figures))
         kernels = Kernels(
             list(distinct),
             {name: np.array(values, np.int64) for name, values in columns.items()},
-            figure_rows(list(chain.from_iterable(figures)), len(layout.figures)),
+            set_aside(pack(b"".join(figures), from_doubles=True), recording.folder),
         )
         if _looks_rounded(kernels):
             cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."
-            recording.problems.add("rounded_times", cause, count=len(rows), path=table.file.path)
+            recording.problems.add("rounded_times", cause, count=len(found), path=table.file.path)
         yield kernels
 
 
-def _figure(row: Row, name: str) -> bytes:
-    value = row.real(name)
-    return repr(value).encode() if value is not None and math.isfinite(value) else b"null"
+def _figure(value: float | None) -> bytes:
+    return b"%r," % value if value is not None and math.isfinite(value) else b"N/A,"
+
+
+def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Rows:
+    return rows(packed.read_bytes(), sizes, first_row)
 
 
 class _Describer:
@@ -126,7 +136,7 @@ class _Describer:
         header = table.header
         names = {place: name for name, place in header.places.items()}
         self._shared = [(names.get(place), header.headings[place]) for place in layout.shared]
-        self._known: dict[tuple[str, ...], tuple[int, int]] = {}
+        self._known: dict[Shared, tuple[int, int]] = {}
         self._sites: dict[tuple[object, ...], int] = {}
         self._has_figures = bool(layout.figures)
         figure_names = [header.headings[place] for place in layout.figures]
@@ -135,7 +145,7 @@ class _Describer:
         if not recording.figure_names:
             recording.figure_names = figure_names
             for name in figure_names:
-                recording.add("figure_name", name=name, names=len(figure_names))
+                recording.add("figure_name", name=name)
 
     def batch(self, kernels: Kernels) -> Columns:
         recording, batch = self._recording, dict(kernels.columns)
@@ -143,16 +153,16 @@ class _Describer:
             self._known.clear()
         described = [self._known.get(c) or self._known.setdefault(c, self._describe(c)) for c in kernels.shared]
         sites, args = np.array(described, np.int64).T
-        which = batch.pop("shared")
+        which, sizes = batch.pop("shared"), batch.pop("figure_sizes")
         batch |= {"site_id": sites[which], "arg_set": args[which]}
         if self._has_figures:
-            batch["figures"] = recording.figure_rows * KERNELS_PER_FIGURE_ROW + np.arange(length(batch))
-            recording.output.append(("figure_row", [{"figures": text} for text in kernels.figures]))
-            recording.figure_rows += len(kernels.figures)
+            first_row = recording.figure_rows
+            recording.output.append(("figure_row", partial(_figure_rows, kernels.figures, sizes, first_row)))
+            batch["figures"], recording.figure_rows = places(sizes, first_row)
         return batch
 
-    def _describe(self, cells: tuple[str, ...]) -> tuple[int, int]:
-        values = [cell.strip().strip('"') for cell in cells]
+    def _describe(self, shared: Shared) -> tuple[int, int]:
+        values = [cell.strip().strip('"') for cell in cells_of(shared)]
         given = [(*names, v) for names, v in zip(self._shared, values, strict=True) if v and v.lower() not in MISSING]
         row = {name: value for name, _, value in given}
         communicates = row.get("accelerator_core", "").upper() in ("HCCL", "COMMUNICATION")

@@ -1,21 +1,25 @@
 """Splits a kernel table by column operations. Whatever is not just as the profiler writes it is refused."""
 
 import csv
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from functools import lru_cache
 from pathlib import Path
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from profdb.db.columns import NULL, Columns, Ints
-from profdb.db.limits import KERNELS_PER_FIGURE_ROW
+from profdb.db import figures
+from profdb.db.columns import NULL, Columns, Ints, Mask, numbered
 from profdb.ingest.chrome.pieces import Piece
 from profdb.ingest.digits import PADDING, numbers_at, words_of
 
 PIECE_BYTES = 2 << 20
-_SKIP = msgspec.json.Decoder(msgspec.Raw).decode
+_SHARED, _FIGURE = 1, 2
+Octets = NDArray[np.uint8]
+Shared = bytes | tuple[str, ...]
+"""The cells of a row's shared columns, perhaps still as a line of CSV."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Layout:
     """Which column holds what."""
 
     width: int
+    name: int
     step: int | None
     start: int
     duration: int
@@ -35,16 +40,24 @@ class Layout:
 
 @dataclass
 class Kernels:
-    shared: list[tuple[str, ...]]
+    shared: list[Shared]
     """The distinct values of the shared columns. The column `shared` says which a kernel has."""
     columns: Columns
-    figures: list[str]
+    figures: Path
+    """A temporary file of them, packed. The column `figure_sizes` says how many characters a kernel has."""
 
 
-def figure_rows(cells: list[bytes], per_kernel: int) -> list[str]:
-    """JSON lists of several kernels' figures each."""
-    size = per_kernel * KERNELS_PER_FIGURE_ROW
-    return [f"[{b','.join(cells[first : first + size]).decode()}]" for first in range(0, len(cells), size or 1)]
+def set_aside(packed: bytes, folder: Path) -> Path:
+    """Figures are most of a table, and no process needs them before they are loaded."""
+    handle, name = tempfile.mkstemp(dir=folder)
+    with open(handle, "wb") as stream:
+        stream.write(packed)
+    return Path(name)
+
+
+@lru_cache(8192)
+def cells_of(shared: Shared) -> tuple[str, ...]:
+    return shared if isinstance(shared, tuple) else tuple(*csv.reader([shared.decode()], skipinitialspace=True))
 
 
 def pieces(path: Path) -> Iterator[Piece]:
@@ -59,62 +72,61 @@ def pieces(path: Path) -> Iterator[Piece]:
             offset = stream.tell()
 
 
-def split_piece(layout: Layout, piece: Piece) -> Kernels | None:
+def split_piece(layout: Layout, folder: Path, piece: Piece) -> Kernels | None:
     data = piece.read()
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     if not data.endswith(b"\n") or b"\r" in data or b"\0" in data or max(layout.powers) > 8:
         return None
-    text = bytearray().join((data, b" " * PADDING))
-    octets = np.frombuffer(text, np.uint8)
-    ends = _cell_ends(octets, layout.width)
-    if ends is None:
+    text = bytearray().join((data, b" " * (PADDING + -len(data) % 64)))
+    ends = _cell_ends(np.frombuffer(text, np.uint8), layout.width)
+    if ends is None or (columns := _numbers(text, ends, layout)) is None:
         return None
-    columns = _numbers(text, ends, layout)
-    if columns is None:
-        return None
-
-    # Neighbouring columns of one sort stay together, so that a row falls into few Python objects.
-    sorts = [
-        "figure" if p in layout.figures else "shared" if p in layout.shared else "own" for p in range(layout.width)
-    ]
-    lasts = [p for p in range(layout.width) if sorts[p + 1 : p + 2] != [sorts[p]]]
-    octets[ends[:, lasts].ravel()] = ord("\n")
-    runs = bytes(memoryview(text)[: len(data) - 1]).split(b"\n")
-    shared = [runs[number :: len(lasts)] for number, last in enumerate(lasts) if sorts[last] == "shared"]
-    figure_runs = [number for number, last in enumerate(lasts) if sorts[last] == "figure"]
-    cells = [b""] * (len(ends) * len(figure_runs))
-    for place, number in enumerate(figure_runs):
-        cells[place :: len(figure_runs)] = runs[number :: len(lasts)]
-
-    firsts: dict[tuple[bytes, ...], int] = {}
-    first_rows = np.fromiter(map(firsts.setdefault, zip(*shared, strict=True), count()), np.int64, len(ends))
-    columns["shared"] = np.searchsorted(list(firsts.values()), first_rows)
     try:
-        figures = "\n".join(figure_rows(cells, len(figure_runs))).replace("N/A", "null")
-        whole = f"[{figures.replace(chr(10), ',')}]".encode()
-        if whole.translate(None, b"0123456789.,-+eE[]nul\t") or whole.count(b"[") != figures.count("\n") + 1 + bool(
-            cells
-        ):
-            return None
-        _SKIP(whole)
-        distinct = list(csv.reader((b",".join(key).decode() for key in firsts), skipinitialspace=True))
+        return _split(np.frombuffer(text, np.uint8, len(data)), ends, layout, columns, folder)
     except (ValueError, csv.Error):
         return None
-    if any(len(key) != len(layout.shared) for key in distinct):
-        return None
-    return Kernels(list(map(tuple, distinct)), columns, figures.split("\n") if cells else [])
 
 
-def _cell_ends(octets: np.ndarray, width: int) -> Ints | None:
+def _split(octets: Octets, ends: Ints, layout: Layout, columns: Columns, folder: Path) -> Kernels:
+    sorts = np.zeros(layout.width, np.uint8)
+    sorts[layout.shared], sorts[layout.figures] = _SHARED, _FIGURE
+    # Neighbouring columns of one sort are one run of bytes.
+    lasts = np.flatnonzero(np.r_[sorts[1:] != sorts[:-1], True])
+    sizes = np.diff(ends[:, lasts].ravel(), prepend=-1)
+    sort_of_byte = np.repeat(np.tile(sorts[lasts], len(ends)), sizes)
+    octets[ends[:, -1]] = ord(",")
+    octets[ends[:, layout.shared[-1]]] = ord("\n")
+
+    distinct, columns["shared"] = numbered(octets[sort_of_byte == _SHARED][:-1].tobytes().split(b"\n"))
+    name = layout.shared.index(layout.name)
+    if not all(len(cells) == len(layout.shared) and cells[name].strip() for cells in map(cells_of, distinct)):
+        raise ValueError("a quote stands within a cell, or a kernel has no name")
+    columns["figure_sizes"] = sizes.reshape(len(ends), -1) @ (sorts[lasts] == _FIGURE)
+    if columns["figure_sizes"].max() > figures.LONGEST_FIGURE:
+        widths = np.diff(ends.ravel(), prepend=-1).reshape(ends.shape)
+        if widths.max(axis=0)[layout.figures].max() > figures.LONGEST_FIGURE:
+            raise ValueError("a figure is too long")
+    packed = figures.pack(octets[sort_of_byte == _FIGURE].tobytes())
+    return Kernels(list(distinct), columns, set_aside(packed, folder))
+
+
+def _cell_ends(octets: Octets, width: int) -> Ints | None:
     """For each row and column, where the cell ends."""
-    marks = np.flatnonzero((octets == ord(",")) | (octets == ord("\n")) | (octets == ord('"')))
-    found = octets.take(marks)
-    is_quote = found == ord('"')
-    outside = ~(np.logical_xor.accumulate(is_quote) | is_quote)
-    ends, lines = marks.compress(outside), np.count_nonzero(found == ord("\n"))
-    if len(ends) != lines * width or not (octets.take(ends[width - 1 :: width]) == ord("\n")).all():
+    breaks = octets == ord("\n")
+    marks = ((octets == ord(",")) | breaks) > _quoted(octets)
+    ends, lines = np.flatnonzero(marks), np.count_nonzero(breaks)
+    if len(ends) != lines * width or not breaks.take(ends[width - 1 :: width]).all():
         return None
     return ends.reshape(lines, width)
+
+
+def _quoted(octets: Octets) -> Mask:
+    """Which bytes follow an odd number of quotes: a running XOR, done on 64 of them at a time."""
+    bits = np.packbits(octets == ord('"'), bitorder="little").view("<u8")
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits ^= bits << np.uint64(shift)
+    bits[1:] ^= np.bitwise_xor.accumulate(np.uint64(0) - (bits[:-1] >> np.uint64(63)))
+    return np.unpackbits(bits.view(np.uint8), bitorder="little").view(bool)
 
 
 def _numbers(text: bytearray, ends: Ints, layout: Layout) -> Columns | None:

@@ -1,15 +1,15 @@
 """The export's tables. Each exists only if what it holds was traced."""
 
 import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from profdb.db.columns import NULL, Columns
+from profdb.db.columns import NULL, Columns, numbered
 
 
 @dataclass(frozen=True)
@@ -75,24 +75,20 @@ def processes(connection: sqlite3.Connection) -> list[tuple[int | None, int | No
 def read_rows(path: Path, process: int, part: tuple[Activity, list[str], int, int]) -> tuple[list[Any], Columns]:
     """A range of one process's rows: the distinct values of their shared columns, and the rest as columns."""
     activity, shared, first, last = part
-    connection = connect(path)
     # SQLite writes a column as text faster than Python makes an object of each cell.
     numbers = ", ".join(f"json_group_array({column})" for column in ("start", "end", "coalesce(correlationId, -1)"))
-    try:
+    with closing(connect(path)) as connection:
         *texts, others = connection.execute(
             f"SELECT {numbers}, CAST(group_concat(json_array({', '.join(shared)}), char(10)) AS BLOB) "
             f"FROM {activity.table} WHERE rowid BETWEEN ? AND ? AND {activity.owner} >> 24 = ?",
             (first, last, process),
         ).fetchone()
-    finally:
-        connection.close()
     if others is None:
         return [], {}
     start, ends, correlation = (np.array(msgspec.json.decode(text, type=list[int]), np.int64) for text in texts)
-    firsts: dict[bytes, int] = {}
-    first_rows = np.fromiter(map(firsts.setdefault, others.split(b"\n"), count()), np.int64, len(start))
-    return [tuple(msgspec.json.decode(key)) for key in firsts], {
-        "shared": np.searchsorted(list(firsts.values()), first_rows),
+    distinct, which = numbered(others.split(b"\n"))
+    return [tuple(msgspec.json.decode(key)) for key in distinct], {
+        "shared": which,
         "start_ns": start,
         "dur_ns": ends - start,
         "correlation": np.where(correlation < 0, NULL, correlation),

@@ -36,10 +36,10 @@ def upgrade() -> None:
         "figure_row",
         sa.Column("source_id", sa.Integer(), nullable=False),
         sa.Column("seq", sa.Integer(), nullable=False),
-        sa.Column("figures", sa.Text(), nullable=False),
+        sa.Column("figures", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("source_id", "seq", name=op.f("pk_figure_row")),
         postgresql_partition_by="RANGE (source_id)",
-        sqlite_with_rowid=False,
+        sqlite_with_rowid=True,
     )
     op.create_table(
         "flow_point",
@@ -122,7 +122,7 @@ def upgrade() -> None:
         sa.Column("sequence_number", INT64, nullable=True),
         sa.Column("python_id", INT64, nullable=True),
         sa.Column("python_parent_id", INT64, nullable=True),
-        sa.Column("figures", sa.Integer(), nullable=True),
+        sa.Column("figures", INT64, nullable=True),
         sa.PrimaryKeyConstraint("source_id", "start_ns", "seq", name=op.f("pk_slice")),
         postgresql_partition_by="RANGE (source_id)",
         sqlite_with_rowid=False,
@@ -262,7 +262,6 @@ def upgrade() -> None:
         sa.Column("source_id", sa.Integer(), nullable=False),
         sa.Column("seq", INT64, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("names", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["source_id"], ["source.id"], name=op.f("fk_figure_name_source_id"), ondelete="CASCADE"
         ),

@@ -1,11 +1,15 @@
 import csv
+import itertools
 import json
 from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from inputs import everything, problems, rows, value, write
 from specimens import KERNELS, T0, lay_out
 
+from profdb.ingest.npu import rows as splitting
 from profdb.samples import npu
 
 TABLE = "select name, start_ns, dur_ns, step, op_type from v_slice order by start_ns"
@@ -64,6 +68,52 @@ def test_a_table_as_the_vendor_writes_it_and_a_resaved_one_agree(lite, tmp_path)
     assert found[0] == found[1]
     assert len(found[0]["v_slice"]) == 300
     assert not problems(lite)
+
+
+COUNTERS = "select name, counter, value from v_kernel_counter where run = '{}' order by start_ns, counter"
+HEADER = "Name,Task ID,Input Shapes,Start Time(us),Duration(us),mac_ratio,aic_total_cycles\n"
+
+
+@pytest.mark.parametrize("top", ["", "A title takes the table off the quick path\n"], ids=["quickly", "carefully"])
+def test_counters_come_back_as_written_across_stored_rows(db, tmp_path, top):
+    cells = ["0.0", "N/A", "-12.5", "1e-05", "2.5E+16", "2910056", "0.186\t"]
+    written = [(f"k{n}", str(n), cells[n % 7], cells[n // 7 % 7]) for n in range(1500)]
+    lines = [f'{name},{task},"1,2",{task},1,{ratio},{cycles}\n' for name, task, ratio, cycles in written]
+    assert db.ingest(write(tmp_path / "kernel_details.csv", top + HEADER + "".join(lines)), run="r").ok
+    assert value(db, "select count(*) from figure_row") > 5
+    assert sorted(rows(db, COUNTERS.format("r"))) == sorted(
+        (name, counter, None if cell == "N/A" else float(cell))
+        for name, *figures in written
+        for counter, cell in zip(("Task ID", "mac_ratio", "aic_total_cycles"), figures, strict=True)
+    )
+
+
+def test_counters_too_large_or_small_for_a_double_do_not_break_the_view(db, tmp_path):
+    for number, (cell, stored) in enumerate([("1e999", None), ("1e-999", 0), ("9" * 400, None), ("1e300", 1e300)]):
+        db.ingest(write(tmp_path / "kernel_details.csv", f"{HEADER}k,1,,5,1,{cell},2\n"), run=f"r{number}")
+        assert ("k", "mac_ratio", stored) in rows(db, COUNTERS.format(f"r{number}"))
+
+
+def test_an_odd_cell_anywhere_gives_what_the_careful_reader_gives(lite, tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "PIECE_BYTES", 60)
+    numbers = itertools.count()
+    odd = st.lists(st.sampled_from([*'0123456789.,-+e"\t\n []A/', "N/A", "null", "true"]), max_size=4).map("".join)
+
+    @settings(max_examples=60)
+    @given(st.integers(0, 7), st.integers(0, 6), odd)
+    def agree(line, column, cell):
+        table = [[f"k{n}", str(n), '"1,2"', f"{n}.5\t", "1.25", "0.5", "7"] for n in range(8)]
+        table[line][column] = cell
+        found = []
+        for top in ("", "\n"):
+            run, text = f"r{next(numbers)}", top + HEADER + "".join(",".join(row) + "\n" for row in table)
+            (source,) = lite.ingest(write(tmp_path / "kernel_details.csv", text), run=run, jobs=1).sources
+            kernels = rows(lite, f"select name, start_ns, dur_ns, args from v_slice_args where run = '{run}'")
+            counts = [(problem.code, problem.count) for problem in source.problems]
+            found.append((kernels, rows(lite, COUNTERS.format(run)), counts))
+        assert found[0] == found[1]
+
+    agree()
 
 
 def test_real_totals_equal_the_vendors_and_kernels_lead_to_their_operators(db, corpus):
