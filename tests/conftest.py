@@ -22,12 +22,14 @@ settings.load_profile("seeded")
 BACKENDS = ["sqlite", "postgresql"]
 
 
-def unavailable(reason):
-    (pytest.fail if os.environ.get("PROFDB_TESTS_NEED_SERVERS") else pytest.skip)(reason)
+@pytest.fixture(scope="session")
+def unavailable():
+    """What to call when a server or a browser is missing."""
+    return pytest.fail if os.environ.get("PROFDB_TESTS_NEED_SERVERS") else pytest.skip
 
 
 @pytest.fixture(scope="session")
-def server():
+def server(unavailable):
     if not postgres.find_binaries():
         unavailable("PostgreSQL is not installed (no initdb was found), so its tests were skipped")
     with postgres.Server() as running:

@@ -53,8 +53,13 @@ def labels(given: list[str] | None) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-def day(text: str | None, *, end: bool = False) -> datetime | None:
+def period(since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:
+    """From the start of one day to the end of another."""
+    return _moment(since, time.min), _moment(until, time.max)
+
+
+def _moment(text: str | None, of_day: time) -> datetime | None:
     try:
-        return datetime.combine(date.fromisoformat(text), time.max if end else time.min).astimezone() if text else None
+        return datetime.combine(date.fromisoformat(text), of_day).astimezone() if text else None
     except (ValueError, OverflowError):
         raise profdb.UsageError(f"{text!r:.40} is not a date such as 2026-03-01.") from None

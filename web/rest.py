@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from starlette.responses import Response
 
 import profdb
-from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, day, download, json_reply, labels
+from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, download, json_reply, labels, period
 
 PREFIX = "/api/v1"
 LARGEST_TRACE_BYTES = 100 << 20
@@ -56,7 +56,7 @@ def runs(
     offset: int = 0,
 ) -> Response:
     """The runs, newest first."""
-    first, last = day(since), day(until, end=True)
+    first, last = period(since, until)
     found = db.exists() and db.runs(
         workload=workload, labels=labels(label), since=first, until=last, limit=limit, offset=offset
     )
@@ -80,7 +80,7 @@ def history(
     until: str | None = None,
 ) -> Response:
     """A metric or an operator over a workload's runs, with its change points."""
-    first, last = day(since), day(until, end=True)
+    first, last = period(since, until)
     return json_reply(
         db.history(workload, metric=metric, operator=operator, labels=labels(label), since=first, until=last)
     )

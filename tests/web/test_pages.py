@@ -1,7 +1,6 @@
 """Real Chromium against a real server. Any console error, dialog or request to another host fails the test."""
 
 import json
-import os
 import shutil
 import socket
 import threading
@@ -17,10 +16,10 @@ from profdb.web import create_app
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(unavailable):
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
-        (pytest.fail if os.environ.get("PROFDB_TESTS_NEED_SERVERS") else pytest.skip)("Chromium is not installed")
+        unavailable("Chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 

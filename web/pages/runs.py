@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from profdb.web.pages import rendering
-from profdb.web.replies import Db, day, labels
+from profdb.web.replies import Db, labels, period
 
 router = APIRouter()
 
@@ -27,7 +27,7 @@ def runs(
     found, workloads = [], []
     if db.exists():
         limit, offset = (None, 0) if csv else (_PAGE + 1, page * _PAGE)
-        first, last = day(since), day(until, end=True)
+        first, last = period(since, until)
         found = db.runs(
             workload=workload or None, labels=labels([label]), since=first, until=last, limit=limit, offset=offset
         )

@@ -10,7 +10,7 @@ import profdb
 from profdb import reports
 from profdb.web.pages import rendering
 from profdb.web.pages.rendering import chart, link, table
-from profdb.web.replies import Db, day, labels
+from profdb.web.replies import Db, labels, period
 
 router = APIRouter()
 
@@ -62,7 +62,7 @@ def history_page(
     since: str = "",
     until: str = "",
 ) -> Response:
-    first, last = day(since), day(until, end=True)
+    first, last = period(since, until)
     asked = {
         "workload": workload,
         "metric": metric,
