@@ -121,15 +121,16 @@ def campaign(family, seconds, first_seed):
         f"{family}: {seed - first_seed} cases in {seconds} s, {len(found)} faults",
         *(f"  {k} {v}" for k, v in found.items()),
         sep="\n",
+        flush=True,
     )
     return len(found)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600, help="for each family; they run side by side")
+    parser.add_argument("--seconds", type=int, default=600, help="for each family, which gets a core to itself")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    with ProcessPoolExecutor(len(FAMILIES)) as pool:
+    with ProcessPoolExecutor() as pool:
         runs = [pool.submit(campaign, family, arguments.seconds, arguments.seed) for family in FAMILIES]
         sys.exit(any([run.result() for run in runs]))  # noqa: C419 (every campaign must finish)

@@ -42,18 +42,33 @@ def sources(db):
     return {path: tuple(found) for path, *found in db.sql(f"select path, {counts} from source s").rows}
 
 
+def wait_for_run(process, url):
+    with profdb.connect(url) as db:
+        while process.poll() is None and not (db.exists() and db.sql("select 1 from run").rows):
+            time.sleep(0.01)
+
+
 def interruptions(new_url, folder, count, interrupt, chance):
-    """Interrupts so many ingests, each into a new database, and finishes each. Returns how many left an unfinished run."""
+    """Interrupts so many ingests, each into a new database, and finishes each. Returns how many left an unfinished run.
+
+    Every other one is hit while its run is open, and the rest at any time after Python has started.
+    """
     with profdb.connect(url := new_url()) as db:
         began = time.monotonic()
-        finish(start_ingest(folder, url, "--run", "r"))
+        process = start_ingest(folder, url, "--run", "r")
+        wait_for_run(process, url)
+        opens = time.monotonic() - began
+        finish(process)
         lasts, clean, whole = time.monotonic() - began, everything(db, "r", UNSTABLE), sources(db)
     interrupted = unfinished = 0
     while interrupted < count:
         url = new_url()
         process = start_ingest(folder, url, "--run", "r")
-        # The first third is Python starting.
-        time.sleep(lasts * chance.uniform(0.35, 1))
+        if interrupted % 2:
+            time.sleep(lasts * chance.uniform(0.35, 1))
+        else:
+            wait_for_run(process, url)
+            time.sleep(chance.uniform(0, lasts - opens) / 2)
         interrupt(process)
         errors = process.communicate()[1]
         assert "Traceback" not in errors, errors
