@@ -1,5 +1,6 @@
 """Batches of rows held as NumPy columns, the form in which events are loaded."""
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any, Final
 
@@ -10,6 +11,9 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Columns = dict[str, NDArray[Any]]
 """Equally long int64 or float64 arrays by column name. A column that is left out is NULL throughout."""
+Rows = list[dict[str, Any]]
+Batch = tuple[str, Columns | Rows | Callable[[], Rows]]
+"""A table's name, and columns or rows for it. Bulky rows may be fetched only when their turn comes."""
 
 NULL: Final = -(2**63)
 """NULL in an integer column. In a float column it is NaN."""

@@ -1,18 +1,14 @@
 """Writing and deleting a source's rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db.columns import Columns, length
+from profdb.db.columns import Batch, length
 from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
 from profdb.db.tables.events import EVENT_TABLES
-
-Rows = list[dict[str, Any]]
-Batch = tuple[str, Columns | Rows | Callable[[], Rows]]
-"""A table's name, and columns or rows for it. Bulky rows may be fetched only when their turn comes."""
 
 
 def load(

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+from profdb.db.columns import Batch
 from profdb.db.errors import InputError, ProfdbError
-from profdb.db.loading import Batch
 from profdb.ingest.recording import Recording, Staged
 from profdb.ingest.rollup import roll_up
 from profdb.ingest.workers import WORKER_DIED, serve

@@ -10,9 +10,8 @@ import msgspec
 import numpy as np
 import xxhash
 
-from profdb.db.columns import NULL, Columns, Ints, length
+from profdb.db.columns import NULL, Batch, Columns, Ints, length
 from profdb.db.errors import InputError
-from profdb.db.loading import Batch
 from profdb.db.names import is_storable, storable
 from profdb.ingest.limits import TIME_NS
 from profdb.ingest.options import Options

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, length
+from profdb.db.columns import NULL, Columns, Ints, Rows, length
 from profdb.db.errors import InputError
 from profdb.db.figures import MOST_FIGURES, pack, places, rows
-from profdb.db.loading import Rows
 from profdb.ingest.files import InputFile
 from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, set_aside, split_piece
 from profdb.ingest.recording import Recording, Site
@@ -78,7 +77,8 @@ def _quickly(table: Table, layout: Layout, recording: Recording) -> Iterator[Ker
             taken += length(kernels.columns)
             recording.advance(table.file.size // len(parts))
             yield kernels
-    table.close()
+    if taken:
+        table.close()
 
 
 def _looks_rounded(kernels: Kernels) -> bool:

@@ -61,9 +61,11 @@ def cells_of(shared: Shared) -> tuple[str, ...]:
 
 
 def pieces(path: Path) -> Iterator[Piece]:
-    """Whole lines after the header."""
+    """Whole lines after the header; none unless a line feed ends it."""
     with path.open("rb") as stream:
-        stream.readline(1 << 20)
+        header = stream.readline(1 << 20)
+        if not header.endswith(b"\n") or b"\r" in header[:-2]:
+            return
         offset, end = stream.tell(), path.stat().st_size
         while offset < end:
             stream.seek(min(offset + PIECE_BYTES, end))

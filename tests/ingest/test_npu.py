@@ -40,6 +40,8 @@ def test_a_folder_counts_each_kernel_once_and_ties_it_to_its_operator(db, tmp_pa
         "Kernels of Monday\n\n" + KERNELS + "\n,,,\n",
         KERNELS.replace("Duration(us)", "DURATION(US)"),
         KERNELS.replace("\t", ""),
+        KERNELS.replace("\n", "\r"),
+        KERNELS.replace("\n", "\r", 1),
         KERNELS.encode("utf-16"),
     ],
 )
