@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -13,7 +14,7 @@ from profdb.db.errors import InputError
 from profdb.ingest.files import InputFile, as_utf8
 from profdb.ingest.limits import EVENT_BYTES, RECORD_BYTES
 from profdb.ingest.problems import Problems
-from profdb.ingest.values import MISSING, scaled, whole_number
+from profdb.ingest.values import MISSING, is_cut, scaled, whole_number
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _TOTAL = ("total", "totals", "total:", "grand total")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_TIME_UNITS = {"s": 9, "ms": 6, "us": 3, "µs": 3, "ns": 0}
+_TIME_UNITS = {"s": 9, "ms": 6, "us": 3, "μs": 3, "ns": 0}
 
 
 def lines(files: Sequence[InputFile], problems: Problems, *, nul_ends_line: bool = False) -> Generator[str, None, None]:
@@ -70,7 +71,7 @@ def read_json(file: InputFile, problems: Problems, shape: type[T]) -> T:
 
 def column_name(heading: str) -> tuple[str, str]:
     """`Total Time(us)` as ("total_time", "us")."""
-    heading = heading.strip().strip('\ufeff"').lower()
+    heading = unicodedata.normalize("NFKC", heading).strip().strip('\ufeff"').lower()
     match = _UNIT.fullmatch(heading)
     name, unit = match.groups() if match else (heading, "")
     return re.sub(r"[\s_-]+", "_", name.strip()), unit.strip()
@@ -85,7 +86,10 @@ class Header:
 
     def power(self, name: str, unit: str) -> int:
         """The power of ten that turns a time column into nanoseconds."""
-        return _TIME_UNITS.get(self.units.get(name, ""), _TIME_UNITS[unit])
+        unit = self.units.get(name) or unit
+        if unit not in _TIME_UNITS:
+            raise ValueError(f"the unit of {name} is ({unit[:20]}), and not s, ms, us or ns")
+        return _TIME_UNITS[unit]
 
 
 class Row:
@@ -105,7 +109,7 @@ class Row:
         return self.needed(name, self.text(name))
 
     def integer(self, name: str) -> int | None:
-        return self._number(name, whole_number)
+        return self._number(self._uncut(name), whole_number)
 
     def real(self, name: str) -> float | None:
         return self._number(name, float)
@@ -115,11 +119,12 @@ class Row:
 
     def ns(self, name: str, unit: str) -> int | None:
         """A time in whole nanoseconds. A unit in the heading goes before the usual one."""
-        return self.scaled(name, self.header.power(name, unit))
+        return self.scaled(self._uncut(name), self.header.power(name, unit))
 
     def mean_ns(self, name: str, unit: str) -> float | None:
         """The same with its fraction."""
-        femtoseconds = self._number(name, lambda digits: scaled(digits, self.header.power(name, unit) + 6, 2**82))
+        power = self.header.power(name, unit) + 6
+        femtoseconds = self._number(self._uncut(name), lambda digits: scaled(digits, power, 2**82))
         return None if femtoseconds is None else femtoseconds / 1e6
 
     def json(self, name: str, shape: type[T]) -> T | None:
@@ -134,6 +139,11 @@ class Row:
         if value is None:
             raise ValueError(f"{name} is empty")
         return value
+
+    def _uncut(self, name: str) -> str:
+        if is_cut(self.text(name) or ""):
+            raise ValueError(f"a spreadsheet has cut {name} to {self.text(name)}")
+        return name
 
     def _number(self, name: str, parse: Callable[[str], T]) -> T | None:
         cell = self.text(name)
@@ -197,7 +207,9 @@ class Table:
                 nearest = min(nearest, missing, key=len)
         if empty:
             return 0, Header([], {}, {}, ",")
-        raise InputError(f"{self.file.path}, line 1: no header with the column {' and '.join(nearest)} was found.")
+        cause = f"no header with the column {' and '.join(nearest)} was found"
+        cause += "" if "".join(nearest).islower() else "; here the letter case matters"
+        raise InputError(f"{self.file.path}, line 1: {cause}.")
 
     def _check_unique(self, line: int, required: list[str], names: list[str]) -> None:
         for name in required:

@@ -112,14 +112,16 @@ def read_activities(source: Source, recording: Recording) -> None:
 
 def read_flops(source: Source, recording: Recording) -> None:
     # Only the letter case tells the count from the rate, and later versions spell out the units.
-    aliases = ALIASES | {"FLOPs": "count", "FLOPS": "rate", "mflops": "count", "gflops": "rate"}
+    aliases = ALIASES | {"FLOPs": "FLOPs", "FLOPS": "FLOPS", "mflops": "FLOPs", "gflops": "FLOPS"}
     aliases |= {"flops_utilization": "utilization"}
 
     def parse(row: Row) -> dict[str, Any]:
-        figures = {"mflops": "count", "gflops_per_s": "rate", "utilization_percent": "utilization"}
+        figures = {"mflops": "FLOPs", "gflops_per_s": "FLOPS", "utilization_percent": "utilization"}
         return {"name": row.name("full_op_name"), **{name: row.real(column) for name, column in figures.items()}}
 
-    table = Table(source.file, recording.problems, ["full_op_name", "count", "rate"], aliases, free_text="full_op_name")
+    table = Table(
+        source.file, recording.problems, ["full_op_name", "FLOPs", "FLOPS"], aliases, free_text="full_op_name"
+    )
     for row in table.parse(parse):
         recording.add("flops", **row)
 

@@ -5,9 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from profdb.ingest import kinds
-from profdb.ingest.chrome.events import SiteKey
+from profdb.ingest.chrome.events import SiteKey, id_text
 from profdb.ingest.recording import Recording, Site, Step, Track
 from profdb.ingest.text import flatten
+from profdb.ingest.values import json_integer
 
 _OLD_CATEGORIES = {
     "operator": "cpu_op",
@@ -98,12 +99,12 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
         facts.device = devices[0]
     properties = header.get("deviceProperties")
     gpus = [_object(gpu) for gpu in properties] if isinstance(properties, list) else []
-    gpu = next((gpu for gpu in gpus if str(gpu.get("id")) in devices), gpus[0] if gpus and devices else {})
+    gpu = next((gpu for gpu in gpus if id_text(gpu.get("id")) in devices), gpus[0] if gpus and devices else {})
     facts.device_model = str(gpu["name"]) if gpu.get("name") else facts.device_model
     if has_memory and (capacity := _count(gpu.get("totalGlobalMem"), 2**62)):
         recording.add("memory_summary", capacity_bytes=capacity)
 
-    recording.settings.update(flatten({key: header.get(key) for key in _SETTINGS}, "profiler"))
+    recording.settings.update(flatten({key: _flag(header.get(key)) for key in _SETTINGS}, "profiler"))
     versions = {key.removesuffix("_version"): value for key, value in header.items() if key.endswith("_version")}
     versions = {key: str(value) for key, value in versions.items() if isinstance(value, int | str | Decimal)}
     recording.settings.update(flatten(versions | {"nccl": distributed.get("nccl_version")}, "version"))
@@ -119,7 +120,7 @@ def exported_sources(header: dict[str, Any]) -> list[dict[str, Any]]:
     """The sources that `profdb export` lists at the head of its file."""
     listed = _object(header.get("profdb")).get("sources")
     found = [_object(source) for source in listed] if isinstance(listed, list) else []
-    return [source for source in found if _count(source.get("id")) is not None]
+    return [source | {"id": number} for source in found if (number := _count(source.get("id"))) is not None]
 
 
 def apply_export(recording: Recording, source: dict[str, Any]) -> None:
@@ -136,11 +137,15 @@ def apply_export(recording: Recording, source: dict[str, Any]) -> None:
             )
 
 
+def _flag(value: Any) -> Any:
+    number = json_integer(value)
+    return value if number is None else number
+
+
 def _object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
 def _count(value: Any, limit: int = 2**31) -> int | None:
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
-        value = int(value)
-    return value if type(value) is int and 0 <= value < limit else None
+    number = json_integer(value)
+    return number if number is not None and 0 <= number < limit else None

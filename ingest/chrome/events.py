@@ -13,7 +13,7 @@ from profdb.db.columns import NULL
 from profdb.ingest.chrome.numbers import ID_KEYS, MARK, TIME_KEYS
 from profdb.ingest.limits import NESTING
 from profdb.ingest.recording import storable_json
-from profdb.ingest.values import scaled
+from profdb.ingest.values import json_integer, scaled
 
 ARGUMENT_COLUMNS = ("correlation", "external_id", "event_index", "sequence_number", "python_id", "python_parent_id")
 FIELDS = (*TIME_KEYS, "id", *ARGUMENT_COLUMNS, "step")
@@ -116,7 +116,7 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
     args = args if isinstance(args, dict) else {} if args is None else {"args": args}
     ours = event.pop("profdb", None)
     ours = ours if isinstance(ours, dict) else {}
-    if only_source is not None and ours.get("source") != only_source:
+    if only_source is not None and json_integer(ours.get("source")) != only_source:
         return Template()
 
     columns = _COLUMNS_OF.get(phase, ())
@@ -131,8 +131,9 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
         field = _ARGUMENT_FIELDS[key]
         if slots[field] >= 0:
             raise ValueError("repeated number")
-        if field in columns and values[field] == NULL and _fits(args[key]):
-            values[field] = args.pop(key)
+        if field in columns and values[field] == NULL and (number := json_integer(args[key])) is not None:
+            values[field] = number
+            del args[key]
     for field, key in enumerate(TIME_KEYS):
         if (time := event.pop(key, None)) is not None and table != METADATA:
             if isinstance(time, bool) or not isinstance(time, int | str | Decimal):
@@ -140,15 +141,15 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
             values[field] = scaled(time, time_power)
     if table != METADATA and slots[TS] < 0 and values[TS] == NULL:
         raise ValueError("it has no ts")
-    if _fits(ours.get("step")):
-        values[STEP] = ours["step"]
+    if (step := json_integer(ours.get("step"))) is not None:
+        values[STEP] = step
     if phase in _HAS_ID and slots[ID] < 0:
         values[ID] = _numeric_id(event, args)
 
     site = _site(phase, event, args, ours)
     template = Template(table, 0, tuple(slots), tuple(values), site)
     if table == COUNTER:
-        name = f"{site.name}[{event['id']}]" if "id" in event else site.name
+        name = f"{site.name}[{id_text(event['id'])}]" if "id" in event else site.name
         template.detail, template.problem = _series(site, name, args, exported=bool(ours))
     elif table == METADATA:
         template.detail = args
@@ -156,16 +157,22 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
         for key in _DRAWING_HINTS:
             event.pop(key, None)
         template.args = storable_json(event | args) if event or args else b""
-        if site.name == "[memory]" and table == INSTANT and _fits(args.get("Total Allocated")):
-            reserved = args.get("Total Reserved")
-            device = str(args.get("Device Id")) if args.get("Device Type") else "cpu"
-            template.detail = (device, args["Total Allocated"], reserved if _fits(reserved) else None)
+        allocated = json_integer(args.get("Total Allocated"))
+        if site.name == "[memory]" and table == INSTANT and allocated is not None:
+            device = "cpu" if id_text(args.get("Device Type")) in ("", "0") else id_text(args.get("Device Id"))
+            template.detail = (device, allocated, json_integer(args.get("Total Reserved")))
     return template
 
 
 def _site(phase: str, event: dict[str, Any], args: dict[str, Any], ours: dict[str, Any]) -> SiteKey:
     category, name = event.pop("cat", None), event.pop("name", None)
-    plain = (phase, str(event.pop("pid", "")), str(event.pop("tid", "")), _text(category), _text(name) or "")
+    plain = (
+        phase,
+        id_text(event.pop("pid", None)),
+        id_text(event.pop("tid", None)),
+        _text(category),
+        _text(name) or "",
+    )
     if phase not in "XB":
         return SiteKey(*plain)
     dims = args.get("Input Dims")
@@ -183,12 +190,10 @@ def _numeric_id(event: dict[str, Any], args: dict[str, Any]) -> int:
     if given is None and "id2" in event:
         given = event.pop("id2")
         if isinstance(given, dict) and "local" in given:
-            given = f"{event.get('pid')}:{given['local']}"
-    number = given
-    if isinstance(given, str) and re.fullmatch(r"[0-9]{1,19}|0x[0-9a-fA-F]{1,16}", given):
-        number = int(given, 16 if "x" in given else 10)
-    if _fits(number):
-        return int(number)
+            given = f"{id_text(event.get('pid'))}:{id_text(given['local'])}"
+    is_hex = isinstance(given, str) and re.fullmatch(r"0x[0-9a-fA-F]{1,16}", given)
+    if (number := json_integer(int(given, 16) if is_hex else given)) is not None:
+        return number
     if given is not None:
         args.setdefault("id", given)
     return -1 - (xxhash.xxh3_64_intdigest(str(given).encode(errors="replace")) >> 2)
@@ -208,8 +213,10 @@ def _series(
     return series, problem
 
 
-def _fits(value: Any) -> bool:
-    return type(value) is int and NULL < value < -NULL
+def id_text(value: Any) -> str:
+    """The id of a process, thread or device, which is the same when saved as `7.0`."""
+    number = None if isinstance(value, str) else json_integer(value)
+    return "" if value is None else str(value if number is None else number)
 
 
 def _text(value: Any) -> str | None:

@@ -120,7 +120,10 @@ def read_memory(source: Source, recording: Recording) -> None:
 def read_allocations(source: Source, recording: Recording) -> None:
     def parse(row: Row) -> dict[str, Any]:
         times = {"allocated_ns": _time(row, "allocation_time"), "released_ns": _time(row, "release_time")}
-        return {"op_name": row.text("name"), "size_bytes": _size(row, "size"), **times}
+        size = _size(row, "size")
+        if size is None and not any(times.values()):
+            raise ValueError("the row holds no size and no time")
+        return {"op_name": row.text("name"), "size_bytes": size, **times}
 
     for row in Table(source.file, recording.problems, ["name", "size", "allocation_time"]).parse(parse):
         recording.add("memory_allocation", **row)

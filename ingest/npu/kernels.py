@@ -17,7 +17,7 @@ from profdb.ingest.files import InputFile
 from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, set_aside, split_piece
 from profdb.ingest.recording import Recording, Site
 from profdb.ingest.text import Row, Table, column_name
-from profdb.ingest.values import MISSING
+from profdb.ingest.values import MISSING, is_cut
 from profdb.ingest.workers import mapped
 
 _ALIASES = {
@@ -29,6 +29,13 @@ _ALIASES = {
     "step": "step_id",
 }
 _IS_FIGURE = re.compile(r"task_id|.*(_time|_ratio|_rate|_cycles|_bw|_fops|utilization|_hit|_miss|_allocate|_exe_ratio)")
+_TITLES = (
+    *("Model ID", "Task ID", "Stream ID", "Infer ID", "Context ID", "Model Name", "Device_id"),
+    *("OP State", "Accelerator Core", "Task Type", "Block Dim", "Mix Block Dim", "HF32 Eligible"),
+    *("Wait Time", "Task Wait Time"),
+    *(f"{side} {what}" for side in ("Input", "Output") for what in ("Shapes", "Data Types", "Formats")),
+)
+_SPELLINGS = {column_name(title)[0]: title for title in _TITLES}
 _ROWS_PER_BATCH = 50_000
 
 
@@ -39,7 +46,10 @@ def kernel_batches(file: InputFile, recording: Recording) -> Iterator[Columns]:
         return
     if not (header.units.get("start_time") and header.units.get("duration")):
         raise InputError(f"{file.path}, line {table.header_line}: the start or the duration has no unit, such as (us).")
-    layout = _layout(table)
+    try:
+        layout = _layout(table)
+    except ValueError as error:
+        raise InputError(f"{file.path}, line {table.header_line}: {error}.") from None
     describer = _Describer(recording, table, layout)
     for kernels in chain(_quickly(table, layout, recording), _carefully(table, layout, recording)):
         yield describer.batch(kernels)
@@ -61,6 +71,14 @@ def _layout(table: Table) -> Layout:
         figures=figures,
         shared=[place for place in others if place not in figures],
     )
+
+
+def _spelling(heading: str) -> str:
+    """A heading as the vendor writes it, so that a counter has one name however the table was saved."""
+    name, unit = column_name(heading)
+    if name not in _SPELLINGS and not _IS_FIGURE.fullmatch(name):
+        return heading
+    return _SPELLINGS.get(name, name) + (f"({unit.replace('gb/s', 'GB/s')})" if unit else "")
 
 
 def _quickly(table: Table, layout: Layout, recording: Recording) -> Iterator[Kernels]:
@@ -91,7 +109,7 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
     names = {place: name for name, place in table.header.places.items()}
 
     def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, bytes]:
-        if re.fullmatch(r"\d[.,]\d{0,11}E\+1\d", row.text("start_time") or "", re.IGNORECASE):
+        if is_cut(row.text("start_time") or ""):
             raise InputError(
                 f"{table.file.path}, line {table.line}: a spreadsheet has cut the start times to "
                 f"{row.text('start_time')}, "
@@ -135,11 +153,11 @@ class _Describer:
         self._recording = recording
         header = table.header
         names = {place: name for name, place in header.places.items()}
-        self._shared = [(names.get(place), header.headings[place]) for place in layout.shared]
+        self._shared = [(names.get(place), _spelling(header.headings[place])) for place in layout.shared]
         self._known: dict[Shared, tuple[int, int]] = {}
         self._sites: dict[tuple[object, ...], int] = {}
         self._has_figures = bool(layout.figures)
-        figure_names = [header.headings[place] for place in layout.figures]
+        figure_names = [_spelling(header.headings[place]) for place in layout.figures]
         if recording.figure_names and recording.figure_names != figure_names:
             raise InputError(f"{table.file.path}, line 1: its counters differ from those of the table before it.")
         if not recording.figure_names:

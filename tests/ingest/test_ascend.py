@@ -172,7 +172,8 @@ def test_a_table_saved_another_way_gives_the_same_rows(lite, tmp_path, save):
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"), [("3,1,2", "expected 9 columns, found 3"), ("3,1.5E+13,2,1,1,1,1,1,1", "start_point")]
+    ("row", "cause"),
+    [("3,1,2", "expected 9 columns, found 3"), ("3,1.5E+13,2,1,1,1,1,1,1", "a spreadsheet has cut start_point")],
 )
 def test_a_bad_row_is_named_with_its_line(lite, tmp_path, row, cause):
     report = lite.ingest(write(tmp_path / "step_trace_raw_0_detail_time.csv", STEPS + row))

@@ -5,7 +5,7 @@ from decimal import ROUND_HALF_UP, Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inputs import everything, problems, rows, span, step, trace, value, write
+from inputs import everything, launch, problems, rows, span, step, trace, value, write
 
 from profdb.ingest.chrome import pieces, reader
 from profdb.ingest.chrome.numbers import lift
@@ -249,3 +249,13 @@ def test_workers_give_the_rows_of_one_process(db, tmp_path, monkeypatch):
     monkeypatch.setattr("profdb.ingest.chrome.decoder._REMEMBERED_TEMPLATES", 50)
     db.ingest(tmp_path / "t.json", run="three", jobs=3)
     assert everything(db, "three") == everything(db, "one")
+
+
+@pytest.mark.parametrize("saved_as", [float, str])
+def test_integers_that_another_program_saved_as_floats_or_text_still_tie_things_together(lite, tmp_path, saved_as):
+    memory = {"Device Type": 0, "Device Id": -1, "Total Allocated": 64}
+    events = [span("aten::mm", 0, 9), *launch(5, 1, "gemm", 20, 3), span("[memory]", 2, 0, **memory) | {"ph": "i"}]
+    clean = trace(tmp_path / "t.json", events, rank=3)
+    lite.ingest(write(clean, json.loads(clean.read_text(), parse_int=saved_as)), run="r")
+    assert rows(lite, "select rank, device, launched_by from v_slice where name = 'gemm'") == [(3, "0", "aten::mm")]
+    assert rows(lite, "select device, allocated_bytes from v_memory_sample") == [("cpu", 64)]

@@ -38,7 +38,7 @@ def test_a_folder_counts_each_kernel_once_and_ties_it_to_its_operator(db, tmp_pa
         KERNELS,
         "\ufeff" + KERNELS.replace("\n", "\r\n"),
         "Kernels of Monday\n\n" + KERNELS + "\n,,,\n",
-        KERNELS.replace("Duration(us)", "DURATION(US)"),
+        KERNELS.replace(heading := KERNELS.partition("\n")[0], heading.upper()),
         KERNELS.replace("\t", ""),
         KERNELS.replace("\n", "\r"),
         KERNELS.replace("\n", "\r", 1),
@@ -48,6 +48,8 @@ def test_a_folder_counts_each_kernel_once_and_ties_it_to_its_operator(db, tmp_pa
 def test_a_kernel_table_alone_gives_the_same_kernels_however_it_was_saved(lite, tmp_path, saved):
     assert lite.ingest(write(tmp_path / "kernel_details.csv", saved), run="r").ok
     assert rows(lite, TABLE) == CLEAN
+    assert rows(lite, "select distinct counter from v_kernel_counter order by 1") == [("Task ID",), ("aic_mac_ratio",)]
+    assert "Input Shapes" in rows(lite, "select args from v_slice_args order by start_ns")[0][0]
 
 
 def test_start_times_that_excel_rounded_are_named(lite, tmp_path):
