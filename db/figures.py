@@ -68,9 +68,10 @@ def row_sql(figures: str) -> str:
 
 def figure_sql(dialect: str, row: str, figures: str, number: str) -> str:
     """SQL for one of a kernel's figures, counted from 0."""
-    text = f"hex({row})" if dialect == "sqlite" else f"encode({row}, 'hex') COLLATE \"C\""
-    start, size = f"{figures} / {_SIZES} % {_ROW} + 1", f"{figures} % {_SIZES}"
-    text = f"upper(substr({text}, CAST({start} AS INTEGER), CAST({size} AS INTEGER)))"
+    start, size = f"CAST({figures} / {_SIZES} % {_ROW} AS INTEGER)", f"CAST({figures} % {_SIZES} AS INTEGER)"
+    octets = f"substr({row}, {start} / 2 + 1, {size} / 2 + 1)"
+    text = f"hex({octets})" if dialect == "sqlite" else f"upper(encode({octets}, 'hex') COLLATE \"C\")"
+    text = f"substr({text}, {start} % 2 + 1, {size})"
     for digit, meaning in _MEANINGS.items():
         text = f"replace({text}, '{digit}', '{meaning}')"
     if dialect == "sqlite":
