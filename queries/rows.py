@@ -50,14 +50,26 @@ def parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+_PLAIN_TYPES = {int, float, str, bool, type(None)}
 _CASTS: dict[str, Any] = {"integer": int, "real": float, "json": parsed}
 
 
-def fetch(connection: sa.Connection, sql: str, /, **values: Any) -> list[dict[str, Any]]:
-    """Rows of SQL that both databases understand."""
+def execute(connection: sa.Connection, sql: str, /, **values: Any) -> sa.CursorResult[Any]:
+    """Run SQL that both databases understand."""
     numbers = [
         sa.bindparam(name, type_=sa.BigInteger) for name, v in values.items() if type(v) is int and f":{name}" in sql
     ]
-    result = connection.execute(sa.text(sql).bindparams(*numbers), values)
+    return connection.execute(sa.text(sql).bindparams(*numbers), values)
+
+
+def fetch(connection: sa.Connection, sql: str, /, **values: Any) -> list[dict[str, Any]]:
+    return records(execute(connection, sql, **values))
+
+
+def records(result: sa.CursorResult[Any]) -> list[dict[str, Any]]:
     names = list(result.keys())
-    return [{name: plain(value) for name, value in zip(names, row, strict=True)} for row in result]
+    columns = [
+        column if _PLAIN_TYPES.issuperset(map(type, column)) else map(plain, column)
+        for column in zip(*result.all(), strict=True)
+    ]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError
-from profdb.queries.rows import fetch
+from profdb.queries.rows import execute, fetch, records
 from profdb.queries.runs import RunRef
 
 T = TypeVar("T")
@@ -53,12 +53,16 @@ class Scope:
         **values: Any,
     ) -> list[Row]:
         """Rows of a table, called `t`, with their source `s`. `where` may end in a GROUP BY."""
+        return records(self.select(table, columns, where, order, **values))
+
+    def select(self, table: str, columns: str, where: str, order: str, /, **values: Any) -> sa.CursorResult[Any]:
+        """The same as the driver gives them, which is quicker where there are many."""
         join = "CROSS JOIN" if self.connection.dialect.name == "sqlite" else "JOIN"
         table, _, more = table.partition(" ")
         sql = f"SELECT {columns} FROM source s {join} {table} t ON t.source_id = s.id {more} WHERE s.run_id = :run"
         sql += "" if self.rank is None else " AND s.rank = :rank"
         sql += f" {where}" if where.startswith("GROUP BY") else f" AND {where}" if where else ""
-        return fetch(self.connection, sql + (order and f" ORDER BY {order}"), **self._values(), **values)
+        return execute(self.connection, sql + (order and f" ORDER BY {order}"), **self._values(), **values)
 
     def counted(self, true: str = "t.counted") -> str:
         """The step that was asked for, else the steps that statistics use."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -76,16 +77,22 @@ def load(scope: Scope) -> Profile:
 def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tuple[int, int], Row]) -> Series:
     places = _samples(covered)
     ranks = np.bincount(list(places.values()))
-    columns = "t.source_id, t.step, t.op_id, t.launched_by_op_id AS launcher, t.calls, t.self_ns"
+    columns = "t.source_id, t.step, t.op_id, t.launched_by_op_id, t.self_ns, t.calls"
     rows: dict[tuple[str, str, str | None, str | None], int] = {}
-    cells = []
-    for row in scope.rows("op_step", columns, "t.counted = 1 AND s.format = :format", "", format=source_format):
-        op, launcher = ops[row["source_id"], row["op_id"]], ops.get((row["source_id"], row["launcher"]))
-        number = rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
-        cells.append((number, places[row["source_id"], row["step"]], row["self_ns"], row["calls"]))
+
+    @cache
+    def row_of(source_id: int, op_id: int, launcher_id: int) -> int:
+        op, launcher = ops[source_id, op_id], ops.get((source_id, launcher_id))
+        return rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
+
+    stored = scope.select("op_step", columns, "t.counted = 1 AND s.format = :format", "", format=source_format)
+    cells = [
+        (row_of(source_id, op_id, launcher_id), places[source_id, step], self_ns, count)
+        for source_id, step, op_id, launcher_id, self_ns, count in stored.all()
+    ]
     time, calls = np.zeros((len(rows), len(ranks))), np.zeros((len(rows), len(ranks)))
-    for matrix, column in ((time, 2), (calls, 3)) if cells else ():
-        found = np.array(cells, np.int64).T
+    found = np.array(cells, np.int64).reshape(-1, 4).T
+    for matrix, column in ((time, 2), (calls, 3)):
         np.add.at(matrix, (found[0], found[1]), found[column])
     basis = "capture" if covered[0]["step"] is None else "step"
     keys, roles, launchers = [row[:2] for row in rows], [row[2] for row in rows], [row[3] for row in rows]
