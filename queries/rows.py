@@ -50,11 +50,12 @@ def parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+Result = sa.CursorResult[*tuple[Any, ...]]
 _PLAIN_TYPES = {int, float, str, bool, type(None)}
 _CASTS: dict[str, Any] = {"integer": int, "real": float, "json": parsed}
 
 
-def execute(connection: sa.Connection, sql: str, /, **values: Any) -> sa.CursorResult[Any]:
+def execute(connection: sa.Connection, sql: str, /, **values: Any) -> Result:
     """Run SQL that both databases understand."""
     numbers = [
         sa.bindparam(name, type_=sa.BigInteger) for name, v in values.items() if type(v) is int and f":{name}" in sql
@@ -66,7 +67,7 @@ def fetch(connection: sa.Connection, sql: str, /, **values: Any) -> list[dict[st
     return records(execute(connection, sql, **values))
 
 
-def records(result: sa.CursorResult[Any]) -> list[dict[str, Any]]:
+def records(result: Result) -> list[dict[str, Any]]:
     names = list(result.keys())
     columns = [
         column if _PLAIN_TYPES.issuperset(map(type, column)) else map(plain, column)

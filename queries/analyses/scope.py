@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError
-from profdb.queries.rows import execute, fetch, records
+from profdb.queries.rows import Result, execute, fetch, records
 from profdb.queries.runs import RunRef
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Scope:
         """Rows of a table, called `t`, with their source `s`. `where` may end in a GROUP BY."""
         return records(self.select(table, columns, where, order, **values))
 
-    def select(self, table: str, columns: str, where: str, order: str, /, **values: Any) -> sa.CursorResult[Any]:
+    def select(self, table: str, columns: str, where: str, order: str, /, **values: Any) -> Result:
         """The same as the driver gives them, which is quicker where there are many."""
         join = "CROSS JOIN" if self.connection.dialect.name == "sqlite" else "JOIN"
         table, _, more = table.partition(" ")
