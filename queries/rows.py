@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
@@ -50,7 +50,7 @@ def parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
-Result = sa.CursorResult[*tuple[Any, ...]]
+Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 _PLAIN_TYPES = {int, float, str, bool, type(None)}
 _CASTS: dict[str, Any] = {"integer": int, "real": float, "json": parsed}
 
