@@ -1,18 +1,20 @@
 """Batches of rows held as NumPy columns, the form in which events are loaded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+K = TypeVar("K", bound=Hashable)
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Columns = dict[str, NDArray[Any]]
 """Equally long int64 or float64 arrays by column name. A column that is left out is NULL throughout."""
-Rows = list[dict[str, Any]]
-Batch = tuple[str, Columns | Rows | Callable[[], Rows]]
+Records = list[dict[str, Any]]
+Batch = tuple[str, Columns | Records | Callable[[], Records]]
 """A table's name, and columns or rows for it. Bulky rows may be fetched only when their turn comes."""
 
 NULL: Final = -(2**63)
@@ -39,9 +41,9 @@ def concatenate(batches: list[Columns]) -> Columns:
     return {name: np.concatenate([column(batch, name) for batch in batches]) for name in names}
 
 
-def numbered(keys: list[bytes]) -> tuple[list[bytes], Ints]:
+def numbered(keys: Sequence[K]) -> tuple[list[K], Ints]:
     """The distinct keys in the order met, and each key's place among them."""
-    firsts: dict[bytes, int] = {}
+    firsts: dict[K, int] = {}
     first_rows = np.fromiter(map(firsts.setdefault, keys, count()), np.int64, len(keys))
     places = np.empty(len(keys), np.int64)
     places[list(firsts.values())] = np.arange(len(firsts))

@@ -9,7 +9,7 @@ import re
 import msgspec
 import numpy as np
 
-from profdb.db.columns import Ints, Rows
+from profdb.db.columns import Ints, Records
 
 MOST_FIGURES = 256
 LONGEST_FIGURE = 200
@@ -50,7 +50,7 @@ def places(sizes: Ints, first_row: int) -> tuple[Ints, int]:
     return starts * _SIZES + sizes - 1, int(starts[-1]) // _ROW + 1
 
 
-def rows(packed: bytes, sizes: Ints, first_row: int) -> Rows:
+def rows(packed: bytes, sizes: Ints, first_row: int) -> Records:
     """The rows of `figure_row` that those places point into."""
     ends = np.cumsum(sizes)
     numbers = (ends - sizes) // _ROW

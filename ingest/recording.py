@@ -19,7 +19,6 @@ from profdb.ingest.problems import Problem, Problems
 from profdb.ingest.spool import Spool
 
 Row = dict[str, Any]
-"""A table's name, and rows for it."""
 
 
 class Output(Protocol):

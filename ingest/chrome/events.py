@@ -157,11 +157,18 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
         for key in _DRAWING_HINTS:
             event.pop(key, None)
         template.args = storable_json(event | args) if event or args else b""
-        allocated = json_integer(args.get("Total Allocated"))
-        if site.name == "[memory]" and table == INSTANT and allocated is not None:
-            device = "cpu" if id_text(args.get("Device Type")) in ("", "0") else id_text(args.get("Device Id"))
-            template.detail = (device, allocated, json_integer(args.get("Total Reserved")))
+        if site.name == "[memory]" and table == INSTANT:
+            template.detail = _memory(args)
     return template
+
+
+def _memory(args: dict[str, Any]) -> tuple[str, int, int | None] | None:
+    """A memory event's device, and the bytes allocated and reserved there."""
+    allocated = json_integer(args.get("Total Allocated"))
+    if allocated is None:
+        return None
+    device = "cpu" if id_text(args.get("Device Type")) in ("", "0") else id_text(args.get("Device Id"))
+    return device, allocated, json_integer(args.get("Total Reserved"))
 
 
 def _site(phase: str, event: dict[str, Any], args: dict[str, Any], ours: dict[str, Any]) -> SiteKey:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Rows, length
+from profdb.db.columns import NULL, Columns, Ints, Records, length, numbered
 from profdb.db.errors import InputError
 from profdb.db.figures import MOST_FIGURES, pack, places, rows
 from profdb.ingest.files import InputFile
@@ -124,11 +124,11 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
     parsed = table.parse(parse)
     while found := list(islice(parsed, _ROWS_PER_BATCH)):
         shared, steps, starts, durs, figures = zip(*found, strict=True)
-        distinct = {cells: number for number, cells in enumerate(dict.fromkeys(shared))}
-        columns = {"shared": [distinct[cells] for cells in shared], "step": steps, "start_ns": starts, "dur_ns": durs}
-        columns["figure_sizes"] = list(map(len, figures))
+        distinct, which = numbered(shared)
+        sizes = list(map(len, figures))
+        columns = {"shared": which, "step": steps, "start_ns": starts, "dur_ns": durs, "figure_sizes": sizes}
         kernels = Kernels(
-            list(distinct),
+            distinct,
             {name: np.array(values, np.int64) for name, values in columns.items()},
             set_aside(pack(b"".join(figures), from_doubles=True), recording.folder),
         )
@@ -142,7 +142,7 @@ def _figure(value: float | None) -> bytes:
     return b"%r," % value if value is not None and math.isfinite(value) else b"N/A,"
 
 
-def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Rows:
+def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Records:
     return rows(packed.read_bytes(), sizes, first_row)
 
 
