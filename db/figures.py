@@ -1,14 +1,16 @@
 """How kernels' counters are stored: as a source-long list of decimal numbers, two characters to a byte.
 
-The vendor's digits are kept as they are, no number is parsed on the way in, and both databases read them back in plain
-SQL. A kernel's `figures` says where its part of the list starts and how long it is.
+But for runs of zeros, the vendor's digits are kept as they are. No number is parsed on the way in, and both databases
+read them back in plain SQL. A kernel's `figures` says where its part of the list starts and how long it is.
 """
 
 import re
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from profdb.db import bits
 from profdb.db.columns import Ints, Records
 
 MOST_FIGURES = 256
@@ -16,32 +18,60 @@ LONGEST_FIGURE = 200
 """Characters. With this limit and two digits of exponent, every figure fits a double."""
 
 _SIZES = 1 << 16
-_ROW = 3200
-"""A row holds the kernels that start within so many characters, which keeps it too short for PostgreSQL to compress."""
+_ROW = 7680
+"""A row holds the kernels that start within so many characters. Two rows fill a page of PostgreSQL, four of SQLite."""
 
 # A character is stored as the low half of its ASCII code. Those outside "+,-./0123456789" first get a stand-in.
 _STAND_INS = bytes.maketrans(b"eEN/A\t", b"::/+++")
-_MEANINGS = {"E": ".", "C": ",", "D": "-", "A": "e", "F": "null", "B": ""}
-_LONG_EXPONENT = re.compile(rb":[-+]?\d{3}")
+# No cell holds a carriage return, and no number two minus signs, which is how two of them are stored.
+_FOUR_ZEROS = b"\r\r"
+_MEANINGS = {"DD": "0,0,0,0,", "E": ".", "C": ",", "D": "-", "A": "e", "F": "null", "B": ""}
+_LONG_EXPONENT = re.compile(rb"e[-+]?\d{3}")
 _CHECK_JSON = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def pack(text: bytes, *, from_doubles: bool = False) -> bytes:
     """Pack numbers and N/As that are each followed by a comma. Anything else raises ValueError."""
-    even = text + b"+" * (len(text) % 2)
-    if not _is_plain(even, "9"):
-        even = even.translate(_STAND_INS)
-        if not _is_plain(even, ":") or (not from_doubles and _LONG_EXPONENT.search(even)):
-            raise ValueError("a figure is no number, or may not fit a double")
-    if not from_doubles:
-        _CHECK_JSON(b"[%b0]" % (text.replace(b"N/A", b"null") if b"N" in text else text))
-    pairs = np.frombuffer(even, "<u2") & 0x0F0F
-    return bytes((pairs << 4 | pairs >> 8).astype(np.uint8))
+    if not from_doubles and not are_plain(text):
+        _check(text)
+    if np.frombuffer(text, np.uint8).max(initial=0) > ord("9") or b"\t" in text:
+        text = text.translate(_STAND_INS)
+    pairs: NDArray[np.uint16] = np.frombuffer(text + b"+" * (len(text) % 2), "<u2") & 0x0F0F
+    pairs *= 0x1001
+    pairs >>= 8
+    return pairs.astype(np.uint8).tobytes()
 
 
-def _is_plain(text: bytes, highest: str) -> bool:
+def zeros(count: int) -> bytes:
+    """What `pack` takes for so many zeros, in little space."""
+    fours, rest = divmod(count - 1, 4)
+    return _FOUR_ZEROS * fours + b"0," * (rest + 1)
+
+
+def are_plain(text: bytes) -> bool:
+    """Whether each figure is N/A, or has the form of 12 or 0.5: the usual case, and quicker to tell than any number."""
     octets = np.frombuffer(text, np.uint8)
-    return not text or bool(octets.min() >= ord("+") and octets.max() <= ord(highest))
+    comma, point, zero = (bits.where(octets, character) for character in ",.0")
+    digit = bits.bits_of(octets - np.uint8(ord("0")) < 10)
+    first, fraction = bits.after(comma), bits.after(point)
+    first[0] |= np.uint64(1)
+    wrong = (first | fraction) & (comma | point) | bits.after(first & zero) & digit
+    while fraction.any():
+        fraction = bits.after(fraction & digit)
+        wrong |= fraction & point
+    known = bits.count(comma | point | digit) + np.count_nonzero(octets == _FOUR_ZEROS[0])
+    if known < len(text):
+        past = first
+        for character in "N/A":
+            past = bits.after(past & bits.where(octets, character))
+        known += 3 * bits.count(past & comma)
+    return bool(known == len(text) and text.endswith(b",") and not wrong.any())
+
+
+def _check(text: bytes) -> None:
+    if text.translate(None, b"0123456789+-.,eEN/A\t\r") or _LONG_EXPONENT.search(text.replace(b"E", b"e")):
+        raise ValueError("a figure is no number, or may not fit a double")
+    _CHECK_JSON(b"[%b0]" % text.replace(b"N/A", b"null"))
 
 
 def places(sizes: Ints, first_row: int) -> tuple[Ints, int]:

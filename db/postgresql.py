@@ -58,8 +58,10 @@ class PostgreSQL(Backend):
             if not _has_partitions(connection, group):
                 first = group * SOURCES_PER_PARTITION
                 for table in events.EVENT_TABLES:
+                    # Packed figures do not shrink, so they are kept whole in their pages.
+                    options = " WITH (toast_tuple_target = 8160)" if table is events.figure_row else ""
+                    connection.exec_driver_sql(f"CREATE TABLE {table.name}_p{group} (LIKE {table.name}){options}")
                     # Attaching, unlike CREATE … PARTITION OF, lets readers and other writers go on.
-                    connection.exec_driver_sql(f"CREATE TABLE {table.name}_p{group} (LIKE {table.name})")
                     connection.exec_driver_sql(
                         f"ALTER TABLE {table.name} ATTACH PARTITION {table.name}_p{group} "
                         f"FOR VALUES FROM ({first}) TO ({first + SOURCES_PER_PARTITION})"

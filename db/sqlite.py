@@ -4,12 +4,9 @@ No second copy of SQLite (ADBC, APSW) may be loaded to speed this up: two copies
 other's file locks and lose committed rows. Many rows to a statement is as fast.
 """
 
-import os
 import sqlite3
-import threading
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +19,6 @@ from profdb.db.columns import Columns, length, nulls
 _WAIT_FOR_TURN_S = 3600
 _ROWS_PER_STATEMENT = 128
 _ROWS_PER_BLOCK = 32 * _ROWS_PER_STATEMENT
-_FLUSH_EVERY_BYTES = 4 << 20
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "9p", "fuse.sshfs", "fuse.gluster")
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 
@@ -30,8 +26,6 @@ _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 class SQLite(Backend):
     name = "sqlite"
     driver_error = sqlite3.Error
-    _flusher: threading.Thread | None = None
-    _flushed_bytes = 0
 
     @property
     def path(self) -> Path:
@@ -108,7 +102,6 @@ class SQLite(Backend):
             whole = len(cells) - len(cells) % _ROWS_PER_STATEMENT
             driver(connection).executemany(many, cells[:whole].reshape(-1, _ROWS_PER_STATEMENT * len(names)).tolist())
             driver(connection).executemany(insert + row, cells[whole:].tolist())
-            self._flush_behind()
 
     def load_rows(
         self, connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Iterable[Sequence[Any]]
@@ -116,18 +109,6 @@ class SQLite(Backend):
         columns = ", ".join(f'"{name}"' for name in names)
         marks = ", ".join("?" * len(names))
         driver(connection).executemany(f'INSERT OR FAIL INTO "{table.name}" ({columns}) VALUES ({marks})', rows)
-        self._flush_behind()
-
-    def _flush_behind(self) -> None:
-        """Send a growing log to the disk beside the load, which leaves the commit little to wait for."""
-        log = f"{self.path}-wal"
-        with suppress(OSError):
-            size = os.stat(log).st_size
-            if abs(size - self._flushed_bytes) > _FLUSH_EVERY_BYTES and not (
-                self._flusher and self._flusher.is_alive()
-            ):
-                self._flushed_bytes, self._flusher = size, threading.Thread(target=_flush, args=(log,))
-                self._flusher.start()
 
     def reclaim_space(self, engine: sa.Engine) -> None:
         connection = self._connect()
@@ -156,12 +137,6 @@ class SQLite(Backend):
 
     def by_code_point(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return column
-
-
-def _flush(log: str) -> None:
-    # Only the log may be opened like this: closing the database's own file would drop SQLite's locks on it.
-    with suppress(OSError), open(log, "rb") as stream:
-        os.fsync(stream.fileno())
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:

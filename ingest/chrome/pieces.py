@@ -35,6 +35,17 @@ class Piece:
             stream.seek(self.offset)
             return stream.read(self.size)
 
+    def padded(self, blanks: int) -> bytearray:
+        """The same with blanks after it, in a form that can be changed."""
+        if isinstance(self.content, bytes):
+            return bytearray(self.content + b" " * blanks)
+        text = bytearray(self.size + blanks)
+        with self.content.open("rb", buffering=0) as stream:
+            stream.seek(self.offset)
+            size = stream.readinto(memoryview(text)[: self.size])
+        text[size:] = b" " * blanks
+        return text
+
 
 def open_trace(file: InputFile, problems: Problems) -> tuple[bytes | None, Iterator[Piece]]:
     """The text before the event list (None for a bare list), and the rest of the file in pieces."""

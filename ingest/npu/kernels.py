@@ -59,7 +59,8 @@ def _layout(table: Table) -> Layout:
     header = table.header
     own = [header.places.get(name) for name in ("step_id", "start_time", "duration")]
     others = [place for place in range(len(header.headings)) if place not in own]
-    figures = [place for place in others if _IS_FIGURE.fullmatch(column_name(header.headings[place])[0])]
+    names = [column_name(heading)[0] for heading in header.headings]
+    figures = [place for place in others if _IS_FIGURE.fullmatch(names[place])]
     del figures[MOST_FIGURES:]
     return Layout(
         width=len(header.headings),
@@ -70,6 +71,7 @@ def _layout(table: Table) -> Layout:
         powers=(header.power("start_time", "us"), header.power("duration", "us")),
         figures=figures,
         shared=[place for place in others if place not in figures],
+        cores=[name[:3] if name.startswith(("aic", "aiv")) else "" for name in names],
     )
 
 
@@ -143,7 +145,9 @@ def _figure(value: float | None) -> bytes:
 
 
 def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Records:
-    return rows(packed.read_bytes(), sizes, first_row)
+    found = rows(packed.read_bytes(), sizes, first_row)
+    packed.unlink()
+    return found
 
 
 class _Describer:

@@ -1,23 +1,26 @@
 """Splits a kernel table by column operations. Whatever is not just as the profiler writes it is refused."""
 
 import csv
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from profdb.db import figures
-from profdb.db.columns import NULL, Columns, Ints, Mask, numbered
+from profdb.db import bits, figures
+from profdb.db.bits import Octets
+from profdb.db.columns import NULL, Columns, Ints, numbered
+from profdb.ingest import spans
 from profdb.ingest.chrome.pieces import Piece
 from profdb.ingest.digits import PADDING, numbers_at, words_of
 
-PIECE_BYTES = 2 << 20
-_SHARED, _FIGURE = 1, 2
-Octets = NDArray[np.uint8]
+PIECE_BYTES = 3 << 20
+_ZEROS = re.compile(rb"(?:0(?:\.0+)?,){5,}")
+_ROOM = max(PADDING, spans.LONGEST_COMPARED)
 Shared = bytes | tuple[str, ...]
 """The cells of a row's shared columns, perhaps still as a line of CSV."""
 
@@ -36,6 +39,13 @@ class Layout:
     figures: list[int]
     """Numbers that differ from kernel to kernel."""
     shared: list[int]
+    cores: list[str]
+    """For each column, the kind of core that it counts for, if any."""
+
+    def runs(self, columns: list[int]) -> list[list[int]]:
+        """The columns in runs of neighbours that count for the same core."""
+        runs = groupby(enumerate(columns), lambda pair: (pair[1] - pair[0], self.cores[pair[1]]))
+        return [[column for _, column in run] for _, run in runs]
 
 
 @dataclass
@@ -75,71 +85,109 @@ def pieces(path: Path) -> Iterator[Piece]:
 
 
 def split_piece(layout: Layout, folder: Path, piece: Piece) -> Kernels | None:
-    data = piece.read()
-    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-    if not data.endswith(b"\n") or b"\r" in data or b"\0" in data or max(layout.powers) > 8:
+    text = piece.padded(_ROOM)
+    if b"\r" in text and b"\r" in (text := text.replace(b"\r\n", b"\n")):
         return None
-    text = bytearray().join((data, b" " * (PADDING + -len(data) % 64)))
-    ends = _cell_ends(np.frombuffer(text, np.uint8), layout.width)
-    if ends is None or (columns := _numbers(text, ends, layout)) is None:
+    if not text.endswith(b"\n", 0, -_ROOM) or b"\0" in text or max(layout.powers) > 8:
         return None
+    octets = np.frombuffer(text, np.uint8)
+    cells = _cells(octets, layout.width)
+    if cells is None or (columns := _numbers(text, cells, layout)) is None:
+        return None
+    # Now a comma follows every cell.
+    octets[cells.ends(layout.width - 1)] = ord(",")
     try:
-        return _split(np.frombuffer(text, np.uint8, len(data)), ends, layout, columns, folder)
+        distinct, columns["shared"] = _shared(text, cells, layout)
+        packed, columns["figure_sizes"] = _figures(octets, cells, layout)
     except (ValueError, csv.Error):
         return None
+    return Kernels(distinct, columns, set_aside(packed, folder))
 
 
-def _split(octets: Octets, ends: Ints, layout: Layout, columns: Columns, folder: Path) -> Kernels:
-    sorts = np.zeros(layout.width, np.uint8)
-    sorts[layout.shared], sorts[layout.figures] = _SHARED, _FIGURE
-    # Neighbouring columns of one sort are one run of bytes.
-    lasts = np.flatnonzero(np.r_[sorts[1:] != sorts[:-1], True])
-    sizes = np.diff(ends[:, lasts].ravel(), prepend=-1)
-    sort_of_byte = np.repeat(np.tile(sorts[lasts], len(ends)), sizes)
-    octets[ends[:, -1]] = ord(",")
-    octets[ends[:, layout.shared[-1]]] = ord("\n")
+class _Cells:
+    """Where each cell of each row lies."""
 
-    distinct, columns["shared"] = numbered(octets[sort_of_byte == _SHARED][:-1].tobytes().split(b"\n"))
-    name = layout.shared.index(layout.name)
-    if not all(len(cells) == len(layout.shared) and cells[name].strip() for cells in map(cells_of, distinct)):
+    def __init__(self, ends: Ints) -> None:
+        self.table = ends
+        self._ends: dict[int, Ints] = {}
+
+    def ends(self, column: int) -> Ints:
+        if column not in self._ends:
+            self._ends[column] = self.table[:, column].copy()
+        return self._ends[column]
+
+    def starts(self, column: int) -> Ints:
+        return (self.ends(column - 1) if column else np.r_[-1, self.ends(self.table.shape[1] - 1)[:-1]]) + 1
+
+    def spans(self, runs: list[list[int]]) -> tuple[Ints, Ints]:
+        """The starts and sizes of runs of columns, each with the separator after it."""
+        starts = np.array([self.starts(run[0]) for run in runs])
+        return starts, np.array([self.ends(run[-1]) for run in runs]) + 1 - starts
+
+
+def _cells(octets: Octets, width: int) -> _Cells | None:
+    breaks = bits.where(octets, "\n")
+    marks = (bits.where(octets, ",") | breaks) & ~bits.after_odd(bits.where(octets, '"'))
+    ends, lines = np.flatnonzero(bits.mask_of(marks)), bits.count(breaks)
+    if len(ends) != lines * width:
+        return None
+    cells = _Cells(ends.reshape(lines, width))
+    return cells if (octets.take(cells.ends(width - 1)) == ord("\n")).all() else None
+
+
+def _shared(text: bytearray, cells: _Cells, layout: Layout) -> tuple[list[Shared], Ints]:
+    octets = np.frombuffer(text, np.uint8)
+    starts, sizes = cells.spans(layout.runs(layout.shared))
+    alike = spans.representatives(octets, starts, sizes)
+    is_first = alike == np.arange(len(alike))
+    starts, sizes = starts[:, is_first], sizes[:, is_first]
+    lines = spans.joined(octets, starts, sizes)
+    lines[np.cumsum(sizes.sum(axis=0)) - 1] = ord("\n")
+    distinct, which = numbered(lines[:-1].tobytes().split(b"\n"))
+    if not all(map(partial(_is_whole, len(layout.shared), layout.shared.index(layout.name)), distinct)):
         raise ValueError("a quote stands within a cell, or a kernel has no name")
-    columns["figure_sizes"] = sizes.reshape(len(ends), -1) @ (sorts[lasts] == _FIGURE)
-    if columns["figure_sizes"].max() > figures.LONGEST_FIGURE:
-        widths = np.diff(ends.ravel(), prepend=-1).reshape(ends.shape)
+    return list(distinct), which[np.cumsum(is_first)[alike] - 1]
+
+
+@lru_cache(8192)
+def _is_whole(width: int, name: int, shared: bytes) -> bool:
+    cells = cells_of(shared)
+    return len(cells) == width and bool(cells[name].strip())
+
+
+def _figures(octets: Octets, cells: _Cells, layout: Layout) -> tuple[bytes, Ints]:
+    if not layout.figures:
+        return b"", np.zeros(len(cells.table), np.int64)
+    starts, sizes = cells.spans(layout.runs(layout.figures))
+    if sizes.max() > figures.LONGEST_FIGURE:
+        widths = np.diff(cells.table.ravel(), prepend=-1).reshape(cells.table.shape)
         if widths.max(axis=0)[layout.figures].max() > figures.LONGEST_FIGURE:
             raise ValueError("a figure is too long")
-    packed = figures.pack(octets[sort_of_byte == _FIGURE].tobytes())
-    return Kernels(list(distinct), columns, set_aside(packed, folder))
+    for run, run_starts, run_sizes in zip(layout.runs(layout.figures), starts, sizes, strict=True):
+        if len(run) > 4:
+            _shorten_zeros(octets, run_starts, run_sizes)
+    return figures.pack(spans.joined(octets, starts, sizes).tobytes()), sizes.sum(axis=0)
 
 
-def _cell_ends(octets: Octets, width: int) -> Ints | None:
-    """For each row and column, where the cell ends."""
-    breaks = octets == ord("\n")
-    marks = ((octets == ord(",")) | breaks) > _quoted(octets)
-    ends, lines = np.flatnonzero(marks), np.count_nonzero(breaks)
-    if len(ends) != lines * width or not breaks.take(ends[width - 1 :: width]).all():
-        return None
-    return ends.reshape(lines, width)
+def _shorten_zeros(octets: Octets, starts: Ints, sizes: Ints) -> None:
+    """The counters of a core that a kernel leaves unused are all zero. Point those spans at a short form of that."""
+    shortest = np.argmin(np.where(octets.take(starts) == ord("0"), sizes, len(octets)))
+    start = starts[shortest]
+    written = octets[start : start + sizes[shortest]].tobytes()
+    if _ZEROS.fullmatch(written):
+        unused, short = spans.equal_to(octets, starts, sizes, written), figures.zeros(written.count(b","))
+        octets[start : start + len(short)] = np.frombuffer(short, np.uint8)
+        starts[unused], sizes[unused] = start, len(short)
 
 
-def _quoted(octets: Octets) -> Mask:
-    """Which bytes follow an odd number of quotes: a running XOR, done on 64 of them at a time."""
-    bits = np.packbits(octets == ord('"'), bitorder="little").view("<u8")
-    for shift in (1, 2, 4, 8, 16, 32):
-        bits ^= bits << np.uint64(shift)
-    bits[1:] ^= np.bitwise_xor.accumulate(np.uint64(0) - (bits[:-1] >> np.uint64(63)))
-    return np.unpackbits(bits.view(np.uint8), bitorder="little").view(bool)
-
-
-def _numbers(text: bytearray, ends: Ints, layout: Layout) -> Columns | None:
-    octets, words = np.frombuffer(text, np.uint8), words_of(text)
-    columns: Columns = {"step": np.full(len(ends), NULL)}
+def _numbers(text: bytearray, cells: _Cells, layout: Layout) -> Columns | None:
+    octets, words, rows = np.frombuffer(text, np.uint8), words_of(text), len(cells.table)
+    columns: Columns = {"step": np.full(rows, NULL)}
     wanted = [("start_ns", layout.start, layout.powers[0]), ("dur_ns", layout.duration, layout.powers[1])]
     for name, place, power in wanted + ([] if layout.step is None else [("step", layout.step, 0)]):
-        starts = ends[:, place - 1] + 1 if place else np.r_[0, ends[:-1, -1] + 1]
-        values, stops, good = numbers_at(octets, words, starts, np.full(len(ends), name != "step"), power)
+        values, stops, good = numbers_at(octets, words, cells.starts(place), np.bool_(name != "step"), power)
         # Times end in a tab, which keeps a spreadsheet from rounding them.
-        if not (good & (stops + (octets[stops] == ord("\t")) == ends[:, place])).all():
+        if not (good & (stops + (octets.take(stops) == ord("\t")) == cells.ends(place))).all():
             return None
         columns[name] = values
     return columns

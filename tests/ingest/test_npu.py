@@ -81,7 +81,7 @@ HEADER = "Name,Task ID,Input Shapes,Start Time(us),Duration(us),mac_ratio,aic_to
 @pytest.mark.parametrize("top", ["", "A title takes the table off the quick path\n"], ids=["quickly", "carefully"])
 def test_counters_come_back_as_written_across_stored_rows(db, tmp_path, top):
     cells = ["0.0", "N/A", "-12.5", "1e-05", "2.5E+16", "2910056", "0.186\t"]
-    written = [(f"k{n}", str(n), cells[n % 7], cells[n // 7 % 7]) for n in range(1500)]
+    written = [(f"k{n}", str(n), cells[n % 7], cells[n // 7 % 7]) for n in range(3000)]
     lines = [f'{name},{task},"1,2",{task},1,{ratio},{cycles}\n' for name, task, ratio, cycles in written]
     assert db.ingest(write(tmp_path / "kernel_details.csv", top + HEADER + "".join(lines)), run="r").ok
     assert value(db, "select count(*) from figure_row") > 5
@@ -89,6 +89,37 @@ def test_counters_come_back_as_written_across_stored_rows(db, tmp_path, top):
         (name, counter, None if cell == "N/A" else float(cell))
         for name, *figures in written
         for counter, cell in zip(("Task ID", "mac_ratio", "aic_total_cycles"), figures, strict=True)
+    )
+
+
+@pytest.mark.parametrize("per_core", [5, 8, 9])
+def test_counters_of_an_unused_core_come_back_as_zeros(db, tmp_path, per_core):
+    counters = [f"{core}_{number}_ratio" for core in ("aic", "aiv") for number in range(per_core)]
+    zeros = ["0.0", "0"] + ["0.0"] * (per_core - 2)
+    forms = [zeros, ["N/A"] * per_core, ["0.25"] * per_core, [*zeros[:-1], "0.5"], zeros[::-1], ["0.000"] * per_core]
+    written = {f"k{n}": first + second for n, (first, second) in enumerate(itertools.product(forms, repeat=2))}
+    lines = [["Name", "Start Time(us)", "Duration(us)", *counters], *([k, "5", "1", *v] for k, v in written.items())]
+    text = "".join(",".join(line) + "\n" for line in lines)
+    assert db.ingest(write(tmp_path / "kernel_details.csv", text), run="r").ok
+    assert sorted(rows(db, COUNTERS.format("r"))) == sorted(
+        (name, counter, None if cell == "N/A" else float(cell))
+        for name, cells in written.items()
+        for counter, cell in zip(counters, cells, strict=True)
+    )
+    characters = sum(len(cell) + 1 for cells in written.values() for cell in cells)
+    assert value(db, "select sum(length(figures)) from figure_row") < characters // 2
+
+
+def test_real_counters_equal_the_cells_of_the_table(db, corpus):
+    table = corpus / "torch-npu" / "rank0_ascend_pt" / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv"
+    db.ingest(table, run="r")
+    stored = Counter(rows(db, COUNTERS.format("r")))
+    counters = {counter for _, counter, _ in stored}
+    assert len(counters) > 20
+    assert stored == Counter(
+        (row["Name"], counter, None if row[counter] == "N/A" else float(row[counter]))
+        for row in csv.DictReader(table.read_text().splitlines())
+        for counter in counters
     )
 
 
