@@ -77,6 +77,8 @@ def hwts(bench):
     bench.report(what, f"{ours:.1f} s; the `struct` loop {loop:.1f} s: {ours / loop:.2f}× its time", "1×", ours <= loop)
     peak = bench.ingest(folder, memory=True).megabytes
     bench.report("their peak memory", f"{peak:.0f} MB", f"{MEMORY_MB} MB", peak <= MEMORY_MB)
+    floor = measure.median_of(3, lambda: bench.peer("sqlite_copy", bench.folder / "scratch.sqlite"))
+    bench.report("SQLite alone, copying their rows in one statement", f"{floor:.1f} s: {floor / loop:.2f}× the loop")
 
 
 def kernels(bench):
@@ -86,7 +88,7 @@ def kernels(bench):
         "in an Nsight export": inputs.nsys_export(bench.folder, bench.events, launches=False),
         "in an Nsight export, with as many launches": inputs.nsys_export(bench.folder, bench.events, launches=True),
     }
-    events, *times = alternating(5, *(lambda f=folder: bench.ingest(warm(f)) for folder in (chrome, *forms.values())))
+    events, *times = alternating(11, *(lambda f=folder: bench.ingest(warm(f)) for folder in (chrome, *forms.values())))
     for (form, folder), spent in zip(forms.items(), times, strict=True):
         peak = bench.ingest(folder, memory=True).megabytes
         measured = f"{spent:.2f} s: {spent / events:.2f}× as many Chrome events; {peak:.0f} MB"
