@@ -22,6 +22,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "missing_context": ("warning", "A file that adds names or steps to this source is missing or unreadable."),
     "rank_conflict": ("warning", "Another host also claims this rank. Both are kept."),
     "rounded_times": ("warning", "A spreadsheet rounded the start times. The durations are whole."),
+    "infinite_counter": ("warning", "A kernel's counter is infinite, or too large for a double. It is kept as NULL."),
     "shapes_not_summed": ("warning", "There are too many distinct input shapes to sum them all."),
     "bad_event": ("error", "An event cannot be read and is lost."),
     "bad_row": ("error", "A line or row cannot be read and is lost."),

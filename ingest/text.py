@@ -109,7 +109,7 @@ class Row:
         return self.needed(name, self.text(name))
 
     def integer(self, name: str) -> int | None:
-        return self._number(self._uncut(name), whole_number)
+        return self._exact(name, whole_number)
 
     def real(self, name: str) -> float | None:
         return self._number(name, float)
@@ -119,12 +119,13 @@ class Row:
 
     def ns(self, name: str, unit: str) -> int | None:
         """A time in whole nanoseconds. A unit in the heading goes before the usual one."""
-        return self.scaled(self._uncut(name), self.header.power(name, unit))
+        power = self.header.power(name, unit)
+        return self._exact(name, lambda digits: scaled(digits, power))
 
     def mean_ns(self, name: str, unit: str) -> float | None:
         """The same with its fraction."""
         power = self.header.power(name, unit) + 6
-        femtoseconds = self._number(self._uncut(name), lambda digits: scaled(digits, power, 2**82))
+        femtoseconds = self._exact(name, lambda digits: scaled(digits, power, 2**82))
         return None if femtoseconds is None else femtoseconds / 1e6
 
     def json(self, name: str, shape: type[T]) -> T | None:
@@ -140,10 +141,10 @@ class Row:
             raise ValueError(f"{name} is empty")
         return value
 
-    def _uncut(self, name: str) -> str:
+    def _exact(self, name: str, parse: Callable[[str], T]) -> T | None:
         if is_cut(self.text(name) or ""):
             raise ValueError(f"a spreadsheet has cut {name} to {self.text(name)}")
-        return name
+        return self._number(name, parse)
 
     def _number(self, name: str, parse: Callable[[str], T]) -> T | None:
         cell = self.text(name)

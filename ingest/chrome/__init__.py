@@ -49,8 +49,12 @@ def _was_a_trace(file: InputFile, *, beside_traces: bool) -> bool:
     name = file.name.lower()
     if name.endswith(".trace.json"):
         return True
-    expected = bool(_TRACE_NAME.search(name)) or (beside_traces and file.size > 0)
-    return expected and name.endswith(".json") and not re.match(rb'\s*(\{\s*["}]|\[\s*[][{"\d-])', text_head(file))
+    if not name.endswith(".json"):
+        return False
+    head = text_head(file)
+    has_events = EVENT_LIST.search(head) or _PHASE.search(head)
+    expected = has_events or _TRACE_NAME.search(name) or (beside_traces and file.size > 0)
+    return bool(expected) and not re.match(rb'\s*(\{\s*["}]|\[\s*[][{"\d-])', head)
 
 
 def _sources(file: InputFile, head: bytes) -> Iterator[Source]:

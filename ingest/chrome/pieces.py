@@ -57,8 +57,11 @@ def open_trace(file: InputFile, problems: Problems) -> tuple[bytes | None, Itera
         if start or len(head) > EVENT_BYTES or head.lstrip()[:1] not in (b"", b"{"):
             break
     if not start:
-        cause = problems.errors[0].message if problems.errors else None
-        raise InputError(cause or f"{file.path}, byte 0: not a JSON list of events or an object with traceEvents.")
+        if problems.errors:
+            raise InputError(problems.errors[0].message)
+        first = head.lstrip()[:30].partition(b"\n")[0].decode(errors="replace").strip()
+        found = f" It starts with {first!r}." if first else ""
+        raise InputError(f"{file.path}, byte 0: not a JSON list of events or an object with traceEvents.{found}")
     before = head[: start.end() - 1] if start.re is EVENT_LIST else None
     stored = file.head(8)
     if file.compressed or wide_encoding(stored):

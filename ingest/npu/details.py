@@ -95,6 +95,7 @@ def _size(row: Row, name: str) -> int | None:
 
 
 def _time(row: Row, name: str) -> int | None:
+    """An epoch time needs more than a spreadsheet's 15 digits, so any exponent form of one has lost some."""
     if re.search(r"E\+1\d", (row.text(name) or "").upper()):
         raise ValueError(f"a spreadsheet has cut {name} to {row.text(name)}")
     return row.ns(name, "us")
@@ -121,7 +122,7 @@ def read_allocations(source: Source, recording: Recording) -> None:
     def parse(row: Row) -> dict[str, Any]:
         times = {"allocated_ns": _time(row, "allocation_time"), "released_ns": _time(row, "release_time")}
         size = _size(row, "size")
-        if size is None and not any(times.values()):
+        if size is None and all(time is None for time in times.values()):
             raise ValueError("the row holds no size and no time")
         return {"op_name": row.text("name"), "size_bytes": size, **times}
 

@@ -110,6 +110,13 @@ def _looks_rounded(kernels: Kernels) -> bool:
 def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[Kernels]:
     names = {place: name for name, place in table.header.places.items()}
 
+    def figure(row: Row, name: str | None) -> bytes:
+        value = None if name is None else row.real(name)
+        if value is not None and math.isinf(value):
+            cause = f"{name} is infinite, or too large for a double. It is kept as NULL."
+            recording.problems.add("infinite_counter", cause, place=f"line {table.line}", path=table.file.path)
+        return b"%r," % value if value is not None and math.isfinite(value) else b"N/A,"
+
     def parse(row: Row) -> tuple[tuple[str, ...], int, int, int, bytes]:
         if is_cut(row.text("start_time") or ""):
             raise InputError(
@@ -120,7 +127,7 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
         row.name("name")
         start, dur = (row.needed(name, row.ns(name, "us")) for name in ("start_time", "duration"))
         step = row.integer("step_id")
-        figures = b"".join(_figure(row.real(names[place]) if place in names else None) for place in layout.figures)
+        figures = b"".join(figure(row, names.get(place)) for place in layout.figures)
         return tuple(row.cells[place] for place in layout.shared), NULL if step is None else step, start, dur, figures
 
     parsed = table.parse(parse)
@@ -138,10 +145,6 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
             cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."
             recording.problems.add("rounded_times", cause, count=len(found), path=table.file.path)
         yield kernels
-
-
-def _figure(value: float | None) -> bytes:
-    return b"%r," % value if value is not None and math.isfinite(value) else b"N/A,"
 
 
 def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Records:

@@ -259,3 +259,12 @@ def test_integers_that_another_program_saved_as_floats_or_text_still_tie_things_
     lite.ingest(write(clean, json.loads(clean.read_text(), parse_int=saved_as)), run="r")
     assert rows(lite, "select rank, device, launched_by from v_slice where name = 'gemm'") == [(3, "0", "aten::mm")]
     assert rows(lite, "select device, allocated_bytes from v_memory_sample") == [("cpu", 64)]
+
+
+@pytest.mark.parametrize("line", ["# copied from the cluster", "```json"])
+@pytest.mark.parametrize("form", ['{"traceEvents": [%s]}', "[%s]"])
+def test_a_trace_under_a_line_of_text_is_refused_with_that_line_whatever_its_name(lite, tmp_path, line, form):
+    (source,) = lite.ingest(write(tmp_path / "monday.json", f"{line}\n{form % GOOD}\n")).sources
+    assert source.action == "failed"
+    assert source.reason.startswith("monday.json, byte 0: ")
+    assert source.reason.endswith(f"It starts with {line!r}.")

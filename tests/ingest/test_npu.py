@@ -125,8 +125,12 @@ def test_real_counters_equal_the_cells_of_the_table(db, corpus):
 
 def test_counters_too_large_or_small_for_a_double_do_not_break_the_view(db, tmp_path):
     for number, (cell, stored) in enumerate([("1e999", None), ("1e-999", 0), ("9" * 400, None), ("1e300", 1e300)]):
-        db.ingest(write(tmp_path / "kernel_details.csv", f"{HEADER}k,1,,5,1,{cell},2\n"), run=f"r{number}")
+        report = db.ingest(write(tmp_path / "kernel_details.csv", f"{HEADER}k,1,,5,1,{cell},2\n"), run=f"r{number}")
         assert ("k", "mac_ratio", stored) in rows(db, COUNTERS.format(f"r{number}"))
+        warned = [p.message for p in report.sources[0].problems if p.code == "infinite_counter"]
+        assert [message.partition(" is ")[0] for message in warned] == (
+            ["kernel_details.csv, line 2: mac_ratio"] if stored is None else []
+        )
 
 
 def test_an_odd_cell_anywhere_gives_what_the_careful_reader_gives(lite, tmp_path, monkeypatch):

@@ -44,9 +44,10 @@ def test_flops_in_one_letter_case_are_not_guessed(lite, tmp_path):
 
 
 def test_a_row_of_units_is_no_allocation(lite, tmp_path):
-    table = "Name,Size(KB),Allocation Time(us)\n,-,-\naten::empty,0.5,7\n"
+    table = "Name,Size(KB),Allocation Time(us)\n,-,-\naten::empty,0.5,7\nat zero,,0\n"
     lite.ingest(write(tmp_path / "ASCEND_PROFILER_OUTPUT" / "operator_memory.csv", table).parent, run="r")
-    assert rows(lite, "select op_name, size_bytes from v_memory_allocation") == [("aten::empty", 512)]
+    stored = rows(lite, "select op_name, size_bytes, allocated_ns from v_memory_allocation order by allocated_ns")
+    assert stored == [("at zero", None, 0), ("aten::empty", 512, 7000)]
     assert problems(lite) == {"bad_row": 1}
 
 
