@@ -12,10 +12,13 @@ from bench import count, warm
 MEMORY_MB = 500
 
 
+def in_turn(rounds, *works):
+    """The times of each of several programs. They take turns, so that a slow minute of the machine hits them all."""
+    return list(zip(*([work().seconds for work in works] for _ in range(rounds)), strict=True))
+
+
 def alternating(rounds, *works):
-    """Medians of several programs that take turns, so that a slow minute of the machine hits them all."""
-    times = [[work().seconds for work in works] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    return [statistics.median(times) for times in in_turn(rounds, *works)]
 
 
 def trace(bench):
@@ -83,16 +86,21 @@ def hwts(bench):
 
 def kernels(bench):
     chrome = inputs.trace(bench.folder, bench.events)
-    forms = {
-        "in `kernel_details.csv`": inputs.kernel_table(bench.folder, bench.events),
-        "in an Nsight export": inputs.nsys_export(bench.folder, bench.events, launches=False),
-        "in an Nsight export, with as many launches": inputs.nsys_export(bench.folder, bench.events, launches=True),
-    }
-    events, *times = alternating(11, *(lambda f=folder: bench.ingest(warm(f)) for folder in (chrome, *forms.values())))
-    for (form, folder), spent in zip(forms.items(), times, strict=True):
-        peak = bench.ingest(folder, memory=True).megabytes
-        measured = f"{spent:.2f} s: {spent / events:.2f}× as many Chrome events; {peak:.0f} MB"
-        target = () if "launches" in form else (f"1×, {MEMORY_MB} MB", spent <= events and peak <= MEMORY_MB)
+    # The closer a form comes to its target, the more rounds it takes to tell on which side it is.
+    forms = [
+        ("in `kernel_details.csv`", 41, inputs.kernel_table(bench.folder, bench.events)),
+        ("in an Nsight export", 11, inputs.nsys_export(bench.folder, bench.events, launches=False)),
+        ("in an Nsight export, with their launches", 3, inputs.nsys_export(bench.folder, bench.events, launches=True)),
+    ]
+    for form, rounds, folder in forms:
+        events, spent = in_turn(rounds, *(lambda f=f: bench.ingest(warm(f)) for f in (chrome, folder)))
+        ratios = [ours / theirs for ours, theirs in zip(spent, events, strict=True)]
+        ratio, peak = statistics.median(ratios), bench.ingest(folder, memory=True).megabytes
+        measured = (
+            f"{statistics.median(spent):.2f} s: {ratio:.3f}× as many Chrome events, "
+            f"quicker in {sum(r < 1 for r in ratios)} of {rounds} rounds; {peak:.0f} MB"
+        )
+        target = () if "launches" in form else (f"1×, {MEMORY_MB} MB", ratio <= 1 and peak <= MEMORY_MB)
         bench.report(f"{count(bench.events)} kernels {form}", measured, *target)
 
 
