@@ -17,6 +17,9 @@ MOST_FIGURES = 256
 LONGEST_FIGURE = 200
 """Characters. With this limit and two digits of exponent, every figure fits a double."""
 
+Cuts = dict[int, int]
+"""For each row in which a kernel starts, the character at which its last kernel ends."""
+
 _SIZES = 1 << 16
 _ROW = 7680
 """A row holds the kernels that start within so many characters. Two rows fill a page of PostgreSQL, four of SQLite."""
@@ -74,21 +77,22 @@ def _check(text: bytes) -> None:
     _CHECK_JSON(b"[%b0]" % text.replace(b"N/A", b"null"))
 
 
-def places(sizes: Ints, first_row: int) -> tuple[Ints, int]:
-    """Each kernel's `figures`, given how many characters it has, and the first row that is left free."""
-    starts = first_row * _ROW + np.cumsum(sizes) - sizes
-    return starts * _SIZES + sizes - 1, int(starts[-1]) // _ROW + 1
-
-
-def rows(packed: bytes, sizes: Ints, first_row: int) -> Records:
-    """The rows of `figure_row` that those places point into."""
+def places(sizes: Ints) -> tuple[Ints, Cuts]:
+    """Given how many characters each kernel has: its `figures` if they began in row 0, and where the rows end."""
     ends = np.cumsum(sizes)
-    numbers = (ends - sizes) // _ROW
+    starts = ends - sizes
+    numbers = starts // _ROW
     lasts = np.flatnonzero(np.diff(numbers, append=-1))
-    return [
-        {"seq": first_row + number, "figures": packed[number * _ROW // 2 : (end + 1) // 2]}
-        for number, end in zip(numbers[lasts].tolist(), ends[lasts].tolist(), strict=True)
-    ]
+    return starts * _SIZES + sizes - 1, dict(zip(numbers[lasts].tolist(), ends[lasts].tolist(), strict=True))
+
+
+def moved(figures: Ints, first_row: int) -> Ints:
+    return figures + first_row * _ROW * _SIZES
+
+
+def rows(packed: bytes, cuts: Cuts, first_row: int) -> Records:
+    """The rows of `figure_row` that those places point into, once moved."""
+    return [{"seq": first_row + row, "figures": packed[row * _ROW // 2 : (end + 1) // 2]} for row, end in cuts.items()]
 
 
 def row_sql(figures: str) -> str:

@@ -6,6 +6,7 @@ other's file locks and lose committed rows. Many rows to a statement is as fast.
 
 import sqlite3
 import time
+from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,8 @@ class SQLite(Backend):
             block = slice(first, first + _ROWS_PER_BLOCK)
             cells = _cells([batch[name][block] for name in names], [missing[name][block] for name in names])
             whole = len(cells) - len(cells) % _ROWS_PER_STATEMENT
-            driver(connection).executemany(many, cells[:whole].reshape(-1, _ROWS_PER_STATEMENT * len(names)).tolist())
+            statements = cells[:whole].reshape(-1, _ROWS_PER_STATEMENT * len(names))
+            driver(connection).executemany(many, map(_parameters, statements))
             driver(connection).executemany(insert + row, cells[whole:].tolist())
 
     def load_rows(
@@ -148,7 +150,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 def _cells(columns: list[Any], missing: list[Any]) -> Any:
     if all(values.dtype.kind == "i" for values in columns) and not any(mask.any() for mask in missing):
-        return np.stack(columns, axis=1)
+        return np.stack(columns, axis=1, dtype=np.int64)
     cells = np.empty((len(columns[0]), len(columns)), object)
     for place, (values, mask) in enumerate(zip(columns, missing, strict=True)):
         if mask.any():
@@ -159,6 +161,11 @@ def _cells(columns: list[Any], missing: list[Any]) -> Any:
         else:
             cells[:, place] = values
     return cells
+
+
+def _parameters(cells: Any) -> Sequence[Any]:
+    """An array makes each Python integer only as it is bound, which is quicker than a list of them all."""
+    return array("q", cells.tobytes()) if cells.dtype == np.int64 else cells.tolist()
 
 
 def file_system(path: Path, mounts: str) -> str:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Records, length, numbered
+from profdb.db.columns import NULL, Columns, Records, length, numbered
 from profdb.db.errors import InputError
-from profdb.db.figures import MOST_FIGURES, pack, places, rows
+from profdb.db.figures import MOST_FIGURES, Cuts, moved, pack, places, rows
+from profdb.ingest.chrome.pieces import Piece
 from profdb.ingest.files import InputFile
 from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, set_aside, split_piece
 from profdb.ingest.recording import Recording, Site
@@ -134,12 +134,13 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
     while found := list(islice(parsed, _ROWS_PER_BATCH)):
         shared, steps, starts, durs, figures = zip(*found, strict=True)
         distinct, which = numbered(shared)
-        sizes = list(map(len, figures))
-        columns = {"shared": which, "step": steps, "start_ns": starts, "dur_ns": durs, "figure_sizes": sizes}
+        figure_places, cuts = places(np.array(list(map(len, figures)), np.int64))
+        columns = {"shared": which, "step": steps, "start_ns": starts, "dur_ns": durs, "figures": figure_places}
         kernels = Kernels(
             distinct,
             {name: np.array(values, np.int64) for name, values in columns.items()},
             set_aside(pack(b"".join(figures), from_doubles=True), recording.folder),
+            cuts,
         )
         if _looks_rounded(kernels):
             cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."
@@ -147,10 +148,8 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
         yield kernels
 
 
-def _figure_rows(packed: Path, sizes: Ints, first_row: int) -> Records:
-    found = rows(packed.read_bytes(), sizes, first_row)
-    packed.unlink()
-    return found
+def _figure_rows(packed: Piece, cuts: Cuts, first_row: int) -> Records:
+    return rows(packed.read(), cuts, first_row)
 
 
 class _Describer:
@@ -178,12 +177,12 @@ class _Describer:
             self._known.clear()
         described = [self._known.get(c) or self._known.setdefault(c, self._describe(c)) for c in kernels.shared]
         sites, args = np.array(described, np.int64).T
-        which, sizes = batch.pop("shared"), batch.pop("figure_sizes")
+        which, figures = batch.pop("shared"), batch.pop("figures")
         batch |= {"site_id": sites[which], "arg_set": args[which]}
         if self._has_figures:
             first_row = recording.figure_rows
-            recording.output.append(("figure_row", partial(_figure_rows, kernels.figures, sizes, first_row)))
-            batch["figures"], recording.figure_rows = places(sizes, first_row)
+            recording.output.append(("figure_row", partial(_figure_rows, kernels.packed, kernels.cuts, first_row)))
+            batch["figures"], recording.figure_rows = moved(figures, first_row), first_row + max(kernels.cuts) + 1
         return batch
 
     def _describe(self, shared: Shared) -> tuple[int, int]:

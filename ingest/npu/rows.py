@@ -1,8 +1,8 @@
 """Splits a kernel table by column operations. Whatever is not just as the profiler writes it is refused."""
 
 import csv
+import os
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -53,16 +53,16 @@ class Kernels:
     shared: list[Shared]
     """The distinct values of the shared columns. The column `shared` says which a kernel has."""
     columns: Columns
-    figures: Path
-    """A temporary file of them, packed. The column `figure_sizes` says how many characters a kernel has."""
+    packed: Piece
+    """Their figures, in a temporary file. The column `figures` points into it."""
+    cuts: figures.Cuts
 
 
-def set_aside(packed: bytes, folder: Path) -> Path:
+def set_aside(packed: bytes, folder: Path) -> Piece:
     """Figures are most of a table, and no process needs them before they are loaded."""
-    handle, name = tempfile.mkstemp(dir=folder)
-    with open(handle, "wb") as stream:
-        stream.write(packed)
-    return Path(name)
+    path = folder / f"figures-{os.getpid()}"
+    with path.open("ab") as stream:
+        return Piece(stream.tell(), stream.write(packed), path)
 
 
 @lru_cache(8192)
@@ -98,10 +98,11 @@ def split_piece(layout: Layout, folder: Path, piece: Piece) -> Kernels | None:
     octets[cells.ends(layout.width - 1)] = ord(",")
     try:
         distinct, columns["shared"] = _shared(text, cells, layout)
-        packed, columns["figure_sizes"] = _figures(octets, cells, layout)
+        packed, sizes = _figures(octets, cells, layout)
     except (ValueError, csv.Error):
         return None
-    return Kernels(distinct, columns, set_aside(packed, folder))
+    columns["figures"], cuts = figures.places(sizes)
+    return Kernels(distinct, columns, set_aside(packed, folder), cuts)
 
 
 class _Cells:
