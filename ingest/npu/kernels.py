@@ -11,10 +11,10 @@ import numpy as np
 
 from profdb.db.columns import NULL, Columns, Records, length, numbered
 from profdb.db.errors import InputError
-from profdb.db.figures import MOST_FIGURES, Cuts, moved, pack, places, rows
+from profdb.db.figures import MOST_FIGURES, Cuts, moved, pack, rows
 from profdb.ingest.chrome.pieces import Piece
 from profdb.ingest.files import InputFile
-from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, set_aside, split_piece
+from profdb.ingest.npu.rows import Kernels, Layout, Shared, cells_of, pieces, split_piece, with_figures
 from profdb.ingest.recording import Recording, Site
 from profdb.ingest.text import Row, Table, column_name
 from profdb.ingest.values import MISSING, is_cut
@@ -134,13 +134,13 @@ def _carefully(table: Table, layout: Layout, recording: Recording) -> Iterator[K
     while found := list(islice(parsed, _ROWS_PER_BATCH)):
         shared, steps, starts, durs, figures = zip(*found, strict=True)
         distinct, which = numbered(shared)
-        figure_places, cuts = places(np.array(list(map(len, figures)), np.int64))
-        columns = {"shared": which, "step": steps, "start_ns": starts, "dur_ns": durs, "figures": figure_places}
-        kernels = Kernels(
+        columns = {"shared": which, "step": steps, "start_ns": starts, "dur_ns": durs}
+        kernels = with_figures(
             distinct,
             {name: np.array(values, np.int64) for name, values in columns.items()},
-            set_aside(pack(b"".join(figures), from_doubles=True), recording.folder),
-            cuts,
+            pack(b"".join(figures), from_doubles=True),
+            np.array(list(map(len, figures)), np.int64),
+            recording.folder,
         )
         if _looks_rounded(kernels):
             cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."

@@ -58,11 +58,12 @@ class Kernels:
     cuts: figures.Cuts
 
 
-def set_aside(packed: bytes, folder: Path) -> Piece:
-    """Figures are most of a table, and no process needs them before they are loaded."""
+def with_figures(shared: list[Shared], columns: Columns, packed: bytes, sizes: Ints, folder: Path) -> Kernels:
+    """Figures are most of a table, and no process needs them before they are loaded, so they are set aside."""
+    places, cuts = figures.places(sizes)
     path = folder / f"figures-{os.getpid()}"
     with path.open("ab") as stream:
-        return Piece(stream.tell(), stream.write(packed), path)
+        return Kernels(shared, columns | {"figures": places}, Piece(stream.tell(), stream.write(packed), path), cuts)
 
 
 @lru_cache(8192)
@@ -97,12 +98,11 @@ def split_piece(layout: Layout, folder: Path, piece: Piece) -> Kernels | None:
     # Now a comma follows every cell.
     octets[cells.ends(layout.width - 1)] = ord(",")
     try:
-        distinct, columns["shared"] = _shared(text, cells, layout)
+        distinct, columns["shared"] = _shared(octets, cells, layout)
         packed, sizes = _figures(octets, cells, layout)
     except (ValueError, csv.Error):
         return None
-    columns["figures"], cuts = figures.places(sizes)
-    return Kernels(distinct, columns, set_aside(packed, folder), cuts)
+    return with_figures(distinct, columns, packed, sizes, folder)
 
 
 class _Cells:
@@ -136,8 +136,7 @@ def _cells(octets: Octets, width: int) -> _Cells | None:
     return cells if (octets.take(cells.ends(width - 1)) == ord("\n")).all() else None
 
 
-def _shared(text: bytearray, cells: _Cells, layout: Layout) -> tuple[list[Shared], Ints]:
-    octets = np.frombuffer(text, np.uint8)
+def _shared(octets: Octets, cells: _Cells, layout: Layout) -> tuple[list[Shared], Ints]:
     starts, sizes = cells.spans(layout.runs(layout.shared))
     alike = spans.representatives(octets, starts, sizes)
     is_first = alike == np.arange(len(alike))
@@ -159,12 +158,13 @@ def _is_whole(width: int, name: int, shared: bytes) -> bool:
 def _figures(octets: Octets, cells: _Cells, layout: Layout) -> tuple[bytes, Ints]:
     if not layout.figures:
         return b"", np.zeros(len(cells.table), np.int64)
-    starts, sizes = cells.spans(layout.runs(layout.figures))
+    runs = layout.runs(layout.figures)
+    starts, sizes = cells.spans(runs)
     if sizes.max() > figures.LONGEST_FIGURE:
         widths = np.diff(cells.table.ravel(), prepend=-1).reshape(cells.table.shape)
         if widths.max(axis=0)[layout.figures].max() > figures.LONGEST_FIGURE:
             raise ValueError("a figure is too long")
-    for run, run_starts, run_sizes in zip(layout.runs(layout.figures), starts, sizes, strict=True):
+    for run, run_starts, run_sizes in zip(runs, starts, sizes, strict=True):
         if len(run) > 4:
             _shorten_zeros(octets, run_starts, run_sizes)
     return figures.pack(spans.joined(octets, starts, sizes).tobytes()), sizes.sum(axis=0)
