@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 SOURCES := $(shell find $(wildcard api capture cli db ingest migrations queries samples web) -type f -not -name '*.pyc' | sort)
 DEMO := build/demo
 
-.PHONY: demo test test-frameworks fuzz stress lint format docs bench clean FORCE
+.PHONY: demo test test-frameworks fuzz stress lint format generate bench clean FORCE
 
 demo: .venv/linked
 	rm -rf $(DEMO)
@@ -34,7 +34,9 @@ format: .venv/tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-docs: .venv/linked .venv/tools
+generate: .venv/tools
+	$(BIN)/python tools/protos.py
+	$(MAKE) .venv/linked
 	$(BIN)/python tools/reference.py
 
 bench: .venv/linked .venv-peers/installed

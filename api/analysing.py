@@ -1,125 +1,175 @@
-"""The methods of `Database` that analyse one run. `rank` and `step` narrow each to one of them."""
+"""The methods of `Database` that analyse one run. `profdb --help` reads this file, so each imports its query late."""
 
 from collections.abc import Sequence
+from typing import Annotated, Any
 
-from profdb.queries.analyses import (
-    aicore,
-    breakdown,
-    cluster,
-    diagnosis,
-    ipu,
-    memory,
-    queues,
-    steps,
-    tensors,
-    window,
-    work,
-)
-from profdb.queries.analyses.aicore import AicoreReport
-from profdb.queries.analyses.breakdown import Breakdown
-from profdb.queries.analyses.cluster import Cluster
-from profdb.queries.analyses.diagnosis import Finding
-from profdb.queries.analyses.ipu import Ipu
-from profdb.queries.analyses.memory import Memory
-from profdb.queries.analyses.queues import Queues
-from profdb.queries.analyses.steps import Steps
-from profdb.queries.analyses.tensors import Tensors
-from profdb.queries.analyses.window import Window
-from profdb.queries.analyses.work import Flops, TimelineSummary
+import profdb
+from profdb.declaring import Rank, Step, analysis
 from profdb.session import Session
 
 
-class Analysing(Session):
-    def steps(self, run: str, *, rank: int | None = None, step: int | None = None, unit: str = "ms") -> Steps:
-        """Each step's time and phases, and their average, in `ms` or `cycles`."""
-        with self._scope(run, rank, step) as scope:
-            return steps.steps(scope, unit)
+def _memory_table(found: "profdb.Memory", given: dict[str, Any]) -> Sequence[Any]:
+    if given["node"] is not None:
+        return found.tensors
+    return found.ranks if given["graph"] is None else found.curve
 
+
+class Analysing(Session):
+    @analysis("latest")
+    def diagnose(self, run: str, *, rank: Rank = None, step: Step = None) -> "list[profdb.Finding]":
+        """What is wrong with a run, the most important first."""
+        from profdb.queries.analyses.diagnosis import diagnose
+
+        with self._scope(run, rank, step) as scope:
+            return diagnose(scope)
+
+    @analysis("latest --step 3")
+    def breakdown(
+        self, run: str, *, rank: Rank = None, step: Step = None, top: Annotated[int, "How many operators to list."] = 10
+    ) -> "profdb.Breakdown":
+        """Where a step's time went, on the device and on the host."""
+        from profdb.queries.analyses.breakdown import breakdown
+
+        with self._scope(run, rank, step) as scope:
+            return breakdown(scope, max(0, top))
+
+    @analysis("latest --rank 0")
+    def steps(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        step: Step = None,
+        unit: Annotated[str, "ms, or the cycles of Ascend's counter."] = "ms",
+    ) -> "profdb.Steps":
+        """Each step's time and phases, and their average without the first."""
+        from profdb.queries.analyses.steps import steps
+
+        with self._scope(run, rank, step) as scope:
+            return steps(scope, unit)
+
+    @analysis("latest --first-step 2", table=lambda found, _: found.queues)
     def queues(
         self,
         run: str,
         *,
-        rank: int | None = None,
-        step: int | None = None,
-        first_step: int | None = None,
-        last_step: int | None = None,
-    ) -> Queues:
-        """MindSpore's input queues, pipeline and CPU use, and the stage that is the bottleneck."""
+        rank: Rank = None,
+        step: Step = None,
+        first_step: Annotated[int | None, "From this step on."] = None,
+        last_step: Annotated[int | None, "Up to this step."] = None,
+    ) -> "profdb.Queues":
+        """MindSpore's input queues, pipeline and CPU use, and the bottleneck."""
+        from profdb.queries.analyses.queues import queues
+
         with self._scope(run, rank, step) as scope:
-            return queues.queues(scope, first_step, last_step)
+            return queues(scope, first_step, last_step)
 
-    def memory(self, run: str, *, rank: int | None = None, graph: int | None = None, node: int | None = None) -> Memory:
-        """Peak memory, its curve, and the tensors that are alive at a node."""
-        with self._scope(run, rank) as scope:
-            return memory.memory(scope, graph, node)
-
-    def flops(self, run: str, *, rank: int | None = None) -> Flops:
-        """The arithmetic of the model and of each operator."""
-        with self._scope(run, rank) as scope:
-            return work.flops(scope)
-
-    def timeline(self, run: str, *, rank: int | None = None) -> TimelineSummary:
-        """How many slices, operators and tracks of each kind the timeline has."""
-        with self._scope(run, rank) as scope:
-            return work.timeline_summary(scope)
-
-    def window(
-        self, run: str, *, rank: int | None = None, start_ns: int = 0, end_ns: int | None = None, pixels: int = 1000
-    ) -> Window:
-        """A stretch of the timeline, merged to the pixel. Times count from the start of the ranks that it shows."""
-        with self._scope(run, rank) as scope:
-            return window.window(scope, start_ns, end_ns, pixels)
-
-    def cluster(self, run: str, *, rank: int | None = None, step: int | None = None) -> Cluster:
+    @analysis("latest")
+    def cluster(self, run: str, *, rank: Rank = None, step: Step = None) -> "profdb.Cluster":
         """The ranks side by side, their links, and the straggler."""
-        with self._scope(run, rank, step) as scope:
-            return cluster.cluster(scope)
+        from profdb.queries.analyses.cluster import cluster
 
-    def breakdown(self, run: str, *, rank: int | None = None, step: int | None = None, top: int = 10) -> Breakdown:
-        """Device time as compute, communication, memory and idle; host self time; kernels by their launcher."""
         with self._scope(run, rank, step) as scope:
-            return breakdown.breakdown(scope, max(0, top))
+            return cluster(scope)
 
-    def diagnose(self, run: str, *, rank: int | None = None, step: int | None = None) -> list[Finding]:
-        """What is wrong, the most important first."""
-        with self._scope(run, rank, step) as scope:
-            return diagnosis.diagnose(scope)
+    @analysis("latest")
+    def timeline(self, run: str, *, rank: Rank = None) -> "profdb.TimelineSummary":
+        """How many slices, operators and tracks of each kind a run has."""
+        from profdb.queries.analyses.work import timeline_summary
 
+        with self._scope(run, rank) as scope:
+            return timeline_summary(scope)
+
+    @analysis(None)
+    def window(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        start_ns: Annotated[int, "Counted from the start of the ranks that it shows."] = 0,
+        end_ns: Annotated[int | None, "By default, their end."] = None,
+        pixels: Annotated[int, "The width to merge to."] = 1000,
+    ) -> "profdb.Window":
+        """A stretch of the timeline, merged to the pixel."""
+        from profdb.queries.analyses.window import window
+
+        with self._scope(run, rank) as scope:
+            return window(scope, start_ns, end_ns, pixels)
+
+    @analysis(
+        "latest --subgraph Gradients --detail",
+        table=lambda found, given: found.operators if given["detail"] else found.types,
+    )
     def aicore(
         self,
         run: str,
         *,
-        rank: int | None = None,
-        subgraph: str = "all",
-        keep_types: Sequence[str] = (),
-        skip_types: Sequence[str] = ("Variable",),
-        detail: bool = False,
-        full_names: bool = False,
-    ) -> AicoreReport:
+        rank: Rank = None,
+        subgraph: Annotated[str, "Only this subgraph: all, Default or Gradients."] = "all",
+        keep_types: Annotated[Sequence[str], "Only these operator types."] = (),
+        skip_types: Annotated[Sequence[str], "Leave these types out."] = ("Variable",),
+        detail: Annotated[bool, "List the operators too."] = False,
+        full_names: Annotated[bool, "With their scopes."] = False,
+    ) -> "profdb.AicoreReport":
         """MindSpore's AI Core report."""
-        with self._scope(run, rank) as scope:
-            return aicore.aicore(scope, subgraph, keep_types, skip_types, detail=detail, full_names=full_names)
+        from profdb.queries.analyses.aicore import aicore
 
-    def ipu(self, run: str, *, rank: int | None = None, step: int | None = None) -> Ipu:
+        with self._scope(run, rank) as scope:
+            return aicore(scope, subgraph, keep_types, skip_types, detail=detail, full_names=full_names)
+
+    @analysis("latest --rank 0", table=_memory_table)
+    def memory(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        graph: Annotated[int | None, "Only this graph's curve."] = None,
+        node: Annotated[int | None, "List the tensors that are alive at this node."] = None,
+    ) -> "profdb.Memory":
+        """Peak memory, its curve, and the tensors alive at a node."""
+        from profdb.queries.analyses.memory import memory
+
+        with self._scope(run, rank) as scope:
+            return memory(scope, graph, node)
+
+    @analysis("latest", table=lambda found, _: [*found.ranks, *found.operators])
+    def flops(self, run: str, *, rank: Rank = None) -> "profdb.Flops":
+        """The arithmetic of the model and of its operators."""
+        from profdb.queries.analyses.work import flops
+
+        with self._scope(run, rank) as scope:
+            return flops(scope)
+
+    # Its command also prints the events themselves.
+    @analysis(None)
+    def ipu(self, run: str, *, rank: Rank = None, step: Step = None) -> "profdb.Ipu":
         """An IPU's compilations, executions and transfers."""
+        from profdb.queries.analyses.ipu import ipu
+
         with self._scope(run, rank, step) as scope:
-            return ipu.ipu(scope)
+            return ipu(scope)
 
     def ipu_records(self, run: str, *, rank: int | None = None, step: int | None = None) -> list[bytes]:
         """The serialized events, for the functions of `profdb.ipu`."""
-        with self._scope(run, rank, step) as scope:
-            return ipu.records(scope)
+        from profdb.queries.analyses.ipu import records
 
+        with self._scope(run, rank, step) as scope:
+            return records(scope)
+
+    # Its route takes no patterns, since one can run forever.
+    @analysis(None, route=False)
     def tensors(
         self,
         run: str,
         *,
-        rank: int | None = None,
-        op: str | None = None,
-        output: str | None = None,
-        only_bad: bool = False,
-        limit: int = 50,
-    ) -> Tensors:
-        """Which dumped tensor went NaN or infinite first. The regular expressions match from the start."""
+        rank: Rank = None,
+        op: Annotated[str | None, "Operators whose name or type starts with this regular expression."] = None,
+        output: Annotated[str | None, "Tensors, as name:slot, likewise."] = None,
+        only_bad: Annotated[bool, "List only those with a NaN or an infinity."] = False,
+        limit: Annotated[int, "How many to list."] = 50,
+    ) -> "profdb.Tensors":
+        """Which dumped tensor went NaN or infinite first, and on which rank."""
+        from profdb.queries.analyses.tensors import tensors
+
         with self._scope(run, rank) as scope:
-            return tensors.tensors(scope, op, output, limit, only_bad=only_bad)
+            return tensors(scope, op, output, limit, only_bad=only_bad)

@@ -1,11 +1,12 @@
 """`profdb.connect` and the object it returns. Each command is a method of the same name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from profdb.analysing import Analysing
 from profdb.exporting import Exporting
+from profdb.ingest.pipeline.rebuilding import Rebuilt, rebuild
 from profdb.ingesting import Ingesting
 from profdb.queries import runs, search, sql, summary
 from profdb.queries.rows import Rows
@@ -31,6 +32,16 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         """Migrate the database, or create it. Returns its format before and after."""
         return self._store.upgrade()
 
+    def rebuild(
+        self,
+        *,
+        runs: Sequence[str] = (),
+        only_stale: bool = False,
+        progress: Callable[[Rebuilt], None] = lambda source: None,
+    ) -> list[Rebuilt]:
+        """Compute the roll-ups of these runs, or of all, again from their stored events. Each source is reported."""
+        return rebuild(self._store, self._run_ids(runs), only_stale=only_stale, done=progress)
+
     def runs(
         self,
         *,
@@ -52,7 +63,7 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
 
     def show(self, run: str) -> summary.Summary:
         with self._scope(run) as scope:
-            return summary.summarise(scope.connection, scope.run)
+            return summary.summarise(scope)
 
     def edit(
         self,

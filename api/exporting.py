@@ -7,17 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import sqlalchemy as sa
-
 from profdb.db.copying import Copied, copy_run
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.store import Store
-from profdb.queries import runs
-from profdb.queries.analyses.scope import Scope
 from profdb.queries.export import Exported, Selection, chosen_sources, stream
 from profdb.queries.export.chrome import write_chrome
 from profdb.queries.export.parquet import write_parquet
 from profdb.queries.rows import parsed
+from profdb.queries.scope import Scope
 from profdb.session import PathLike, Session
 
 _TEXT_ENDINGS = (".pbtxt", ".txt", ".textproto")
@@ -60,18 +57,13 @@ class Exporting(Session):
 
     def copy(self, url: PathLike, *, runs: Sequence[str] = ()) -> list[Copied]:
         """Copy these runs, or all, into another database. A run there is never overwritten."""
-        with self._store.reading() as connection:
-            ids = _run_ids(connection, runs)
+        ids = self._run_ids(runs)
         target = Store(url)
         try:
             target.create_if_missing()
             return [copy_run(self._store, target, run_id) for run_id in ids]
         finally:
             target.close()
-
-
-def _run_ids(connection: sa.Connection, references: Sequence[str]) -> list[int]:
-    return [runs.resolve(connection, name).id for name in references] or runs.all_ids(connection)
 
 
 @contextmanager
@@ -95,7 +87,7 @@ def _opened(output: PathLike | IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def _write_step_stats(scope: Scope, selection: Selection, file: IO[bytes], *, text: bool) -> Exported:
-    from profdb.ingest.tensorflow.step_stats import CATEGORY, rebuild
+    from profdb.ingest.formats.tensorflow.step_stats import CATEGORY, rebuild
 
     sources = [row for row in chosen_sources(scope, selection) if row["format"].startswith("tensorflow.")]
     rows = (row for source in sources for row in stream(scope.connection, "v_slice_args", source["id"], selection))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from profdb.db.errors import UsageError
-from profdb.ingest.options import Options
-from profdb.ingest.report import IngestReport
+from profdb.ingest.pipeline.report import IngestReport
+from profdb.ingest.reader.options import Options
 from profdb.session import PathLike, Session
 from profdb.simulator import Instruction, as_step_stats
 
@@ -37,6 +37,7 @@ class IngestOptions(RunOptions, total=False):
     strict: bool
     dry_run: bool
     modified_since: datetime | None
+    force: bool
 
 
 class Ingesting(Session):
@@ -48,7 +49,7 @@ class Ingesting(Session):
         **options: Unpack[IngestOptions],
     ) -> IngestReport:
         """Load files, folders and archives as one run. A source that fails is in the report, and raises nothing."""
-        from profdb.ingest.runner import ingest
+        from profdb.ingest.pipeline.runner import ingest
 
         return ingest(self._store, paths, Options(run, **options), progress)
 
@@ -56,7 +57,7 @@ class Ingesting(Session):
         self, folder: PathLike, *, scheduler: str | None = None, **options: Unpack[IngestOptions]
     ) -> Iterator[tuple[Path, IngestReport]]:
         """Load each entry of a folder as a run, as the result is iterated. `scheduler` is a Dask cluster's address."""
-        from profdb.ingest.backfill import backfill
+        from profdb.ingest.pipeline.backfill import backfill
 
         return backfill(self._store, Path(folder), Options(**options), scheduler)
 
@@ -64,15 +65,15 @@ class Ingesting(Session):
         self, records: Iterable[bytes], *, run: str, step: int | None = None, **options: Unpack[RunOptions]
     ) -> IngestReport:
         """Add serialized `IpuTraceEvent`s, as the trace op returns them. The same list is stored only once."""
-        from profdb.ingest.tensorflow.event_file import with_ipu_events
+        from profdb.ingest.formats.tensorflow.event_file import with_ipu_events
 
         content = with_ipu_events([bytes(record) for record in records], _checked(step))
         return self._ingest_bytes(f"ipu-{_digest(content)}.tfevents", content, run, options)
 
     def ingest_step_stats(self, stats: Any, *, run: str, step: int, **options: Unpack[IngestOptions]) -> IngestReport:
         """Add one step's `StepStats` or `RunMetadata`, as a message or serialized. A step given again is replaced."""
-        from profdb.ingest.tensorflow.event_file import with_run_metadata
-        from profdb.ingest.tensorflow.step_stats import as_run_metadata
+        from profdb.ingest.formats.tensorflow.event_file import with_run_metadata
+        from profdb.ingest.formats.tensorflow.step_stats import as_run_metadata
 
         serialized = bytes(stats) if isinstance(stats, bytes | bytearray) else stats.SerializeToString()
         return self._ingest_bytes(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from profdb.db.errors import InputError
-from profdb.ingest.ipu.events import IpuEvent, parse
+from profdb.ingest.formats.tensorflow.ipu.events import IpuEvent, parse
 
 __all__ = [
     "IpuEvent",

@@ -19,8 +19,9 @@ from profdb.db.errors import (
     TableError,
     UsageError,
 )
-from profdb.ingest.problems import Problem
-from profdb.ingest.report import IngestReport, SourceReport
+from profdb.ingest.pipeline.rebuilding import Rebuilt
+from profdb.ingest.pipeline.report import IngestReport, SourceReport
+from profdb.ingest.reader.problems import Problem
 from profdb.ingesting import IngestOptions, RunOptions
 from profdb.queries.analyses.aicore import AicoreReport
 from profdb.queries.analyses.breakdown import Breakdown
@@ -75,6 +76,7 @@ __all__ = [
     "Pruned",
     "QueryError",
     "Queues",
+    "Rebuilt",
     "Rows",
     "Run",
     "RunNotFoundError",

@@ -1,19 +1,20 @@
-"""What every part of `Database` stands on."""
+"""What every part of `Database` stands on. The command line reads signatures from its heirs, so it imports late."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from profdb.db.store import Store
-from profdb.queries import runs
-from profdb.queries.analyses.scope import Scope
+if TYPE_CHECKING:
+    from profdb.queries.scope import Scope
 
 PathLike = str | os.PathLike[str]
 
 
 class Session:
     def __init__(self, url: PathLike | None = None, *, timeout_s: float | None = None) -> None:
+        from profdb.db.store import Store
+
         self._store = Store(url, timeout_s=timeout_s)
 
     def __repr__(self) -> str:
@@ -38,6 +39,15 @@ class Session:
         return self._store.exists()
 
     @contextmanager
-    def _scope(self, run: str, rank: int | None = None, step: int | None = None) -> Iterator[Scope]:
+    def _scope(self, run: str, rank: int | None = None, step: int | None = None) -> Iterator["Scope"]:
+        from profdb.queries import runs, scope
+
         with self._store.reading() as connection:
-            yield Scope(connection, runs.resolve(connection, run), rank, step).checked()
+            yield scope.Scope(connection, runs.resolve(connection, run), rank, step).checked()
+
+    def _run_ids(self, references: Sequence[str]) -> list[int]:
+        """Of these runs, or of all."""
+        from profdb.queries import runs
+
+        with self._store.reading() as connection:
+            return [runs.resolve(connection, name).id for name in references] or runs.all_ids(connection)

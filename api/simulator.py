@@ -29,7 +29,7 @@ class Instruction:
 
 def as_step_stats(instructions: Sequence[Instruction], clock_mhz: float, processor: str) -> bytes:
     """One slice on the instruction track for each, and one on the track of every resource that it uses."""
-    from profdb.ingest.tensorflow.schema import message
+    from profdb.ingest.formats.tensorflow.schema import message
 
     if not instructions or not 0 < clock_mhz < 1e9:
         raise UsageError("A simulation needs at least one instruction, and a clock above 0 MHz.")

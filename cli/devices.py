@@ -1,4 +1,4 @@
-"""Commands about what a device held and did: memory, arithmetic, IPU events and dumped tensors."""
+"""The commands for IPU events and dumped tensors, whose options are not those of their methods."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -6,60 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import profdb
-from profdb.cli.analyses import nothing
 from profdb.cli.options import Db, Format, Output, Rank, RunName, Step, connect
-from profdb.cli.output import print_facts, print_machine_readable, print_rows, print_section, sparkline, write
-
-
-def memory(
-    run: RunName,
-    rank: Rank = None,
-    graph: Annotated[int | None, typer.Option(help="Only this graph's curve.")] = None,
-    node: Annotated[int | None, typer.Option(help="List the tensors that are alive at this node.")] = None,
-    output: Output = Format.table,
-    db: Db = None,
-) -> None:
-    """Peak memory, its curve, and the tensors alive at a node.
-
-    Example: profdb memory latest --rank 0
-    """
-    from profdb.text import size
-
-    with connect(db) as database:
-        found = database.memory(run, rank=rank, graph=graph, node=node)
-    main_table: list[Any] = list(
-        found.tensors if node is not None else found.curve if graph is not None else found.ranks
-    )
-    if print_machine_readable(found, main_table, output):
-        return
-    print_section("Peak", found.ranks)
-    print_section("Components", found.components[:20])
-    curves: dict[tuple[int, int | None], list[Any]] = {}
-    for point in found.curve:
-        curves.setdefault((point.rank, point.graph_id), []).append(point)
-    for (of_rank, graph_id), points in curves.items():
-        peak = max(points, key=lambda point: point.used_bytes or 0)
-        where = "over time" if graph_id is None else f"graph {graph_id}, at most at node {peak.node} ({peak.name})"
-        write()
-        write(f"Rank {of_rank}, {where}: {size(peak.used_bytes or 0)}")
-        write(sparkline([point.used_bytes or 0 for point in points], pick=max))
-    print_section(f"Tensors alive at node {node}", found.tensors)
-    if not (found.ranks or found.curve):
-        nothing(run, "memory profile")
-
-
-def flops(run: RunName, rank: Rank = None, output: Output = Format.table, db: Db = None) -> None:
-    """The arithmetic of the model and of its operators.
-
-    Example: profdb flops latest
-    """
-    with connect(db) as database:
-        found = database.flops(run, rank=rank)
-    if not print_machine_readable(found, [*found.ranks, *found.operators], output):
-        print_section("The whole model", found.ranks)
-        print_section("Operators with the most", found.operators[:20])
-        if not (found.ranks or found.operators):
-            nothing(run, "FLOPs counts")
+from profdb.cli.output import print_facts, print_machine_readable, print_rows, print_section, write
 
 
 class IpuPart(StrEnum):

@@ -12,6 +12,7 @@ import typer
 import profdb
 from profdb.cli import options as o
 from profdb.cli.output import as_rows, print_machine_readable, print_rows, say
+from profdb.wording import some
 
 _LISTED = 10
 
@@ -34,6 +35,7 @@ def ingest(
     jobs: Annotated[int | None, typer.Option(help="How many processes read. [default: the cores]")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail a source that has lost any input.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be read, and write nothing.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Read the files again, even if unchanged.")] = False,
     each: Annotated[bool, typer.Option("--each", help="Each entry of the folder is a run of its own.")] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="With --each: a Dask cluster to do it.")
@@ -61,6 +63,7 @@ def ingest(
         jobs=jobs,
         strict=strict,
         dry_run=dry_run,
+        force=force,
     )
     if each or scheduler:
         if run or not each or len(paths) > 1:
@@ -120,7 +123,7 @@ def summarise(report: "profdb.IngestReport") -> None:
         _list(title, [p.message + (f" ({p.count:,} times)" if p.count > 1 else "") for p in found])
     _list("Failed", [source.reason for source in report.failed] + report.unreadable, most=100)
     if report.run is None:
-        seen = f" Passed over: {_some(report.ignored)}." if report.ignored else ""
+        seen = f" Passed over: {some(report.ignored)}." if report.ignored else ""
         say(f"Error: no profiler output that profdb reads was found, so no run was made.{seen}")
         return
     actions = Counter(source.action for source in report.sources)
@@ -128,7 +131,7 @@ def summarise(report: "profdb.IngestReport") -> None:
     fresh = [source for source in report.sources if source.action in ("loaded", "replaced")]
     ranks = len({source.rank for source in fresh} - {None})
     new = f"; {sum(s.slices for s in fresh):,} slices of {ranks} rank{'s' * (ranks != 1)}" if fresh else ""
-    other = f" Not profiler output: {_some(report.ignored)}." if report.ignored else ""
+    other = f" Not profiler output: {some(report.ignored)}." if report.ignored else ""
     say(f"Run {report.run}: {len(report.sources)} source{'s' * (len(report.sources) != 1)} ({counts}){new}.{other}")
 
 
@@ -137,7 +140,3 @@ def _list(title: str, messages: list[str], most: int = _LISTED) -> None:
         say(f"{title}: {message}")
     if len(messages) > most:
         say(f"{title}: {len(messages) - most} more; --format json lists all.")
-
-
-def _some(paths: list[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

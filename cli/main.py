@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import profdb
+from profdb import declaring
 from profdb.cli import analyses, database, devices, export, ingest, job, runs, search, serve, trends
 from profdb.cli.options import Db, remember_db
 from profdb.cli.output import say
@@ -35,13 +36,14 @@ def _before(
     remember_db(db)
 
 
-_COMMANDS: list[Callable[..., None]] = [
-    *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql),
-    *(analyses.diagnose, analyses.breakdown, analyses.steps, analyses.queues, analyses.cluster, analyses.timeline),
-    *(analyses.aicore, devices.memory, devices.flops, devices.ipu, devices.tensors),
-    *(trends.compare, trends.history, trends.check, trends.prune, export.export, serve.serve),
+_BEFORE: list[Callable[..., None]] = [
+    *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql)
 ]
-for _command in _COMMANDS:
+_AFTER: list[Callable[..., None]] = [
+    *(devices.ipu, devices.tensors, trends.compare, trends.history, trends.check, trends.prune, export.export),
+    serve.serve,
+]
+for _command in (*_BEFORE, *(analyses.command(found) for found in declaring.analyses() if found.example), *_AFTER):
     app.command()(_command)
 app.add_typer(database.app, name="db")
 

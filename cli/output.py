@@ -18,6 +18,10 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def nothing(run: str, what: str) -> None:
+    say(f"{run} has no {what}.")
+
+
 def write(line: str = "") -> None:
     from profdb.text import printable
 

@@ -7,8 +7,9 @@ import typer
 
 import profdb
 from profdb.cli import options as o
-from profdb.cli.analyses import print_findings
 from profdb.cli.output import as_rows, print_facts, print_machine_readable, print_rows, print_section, say, write
+from profdb.cli.printing.time import diagnose as print_findings
+from profdb.wording import STALE
 
 
 def runs(
@@ -44,6 +45,8 @@ def show(run: o.RunName, output: o.Output = o.Format.table, db: o.Db = None) -> 
     if print_machine_readable(summary, summary.ranks, output):
         return
     print_facts({name: value for name, value in vars(summary.run).items() if value} | {"sources": summary.sources})
+    if summary.run.stale:
+        write(STALE[summary.run.stale])
     print_section("Ranks", summary.ranks)
     print_section("Operators that take longest", summary.operators)
     if summary.problems:
@@ -53,7 +56,7 @@ def show(run: o.RunName, output: o.Output = o.Format.table, db: o.Db = None) -> 
         write(f"{problem.severity}, {problem.code} ({problem.count:,}): {problem.message}")
     write()
     write("Findings")
-    print_findings(summary.findings)
+    print_findings(summary.findings, run)
 
 
 def edit(

@@ -100,6 +100,8 @@ def history(
             write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
     if not found.change_points:
         write("No lasting change." if len(values) >= 5 else "Too few runs to look for a change; 5 are needed.")
+    if found.method_note:
+        say(found.method_note)
     if found.left_out:
         say(f"Left out as excluded, incomplete, damaged or without this metric: {len(found.left_out)} runs.")
 

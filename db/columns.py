@@ -1,6 +1,6 @@
 """Batches of rows held as NumPy columns, the form in which events are loaded."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any, Final, TypeVar
 
@@ -14,8 +14,8 @@ Mask = NDArray[np.bool_]
 Columns = dict[str, NDArray[Any]]
 """Equally long int64 or float64 arrays by column name. A column that is left out is NULL throughout."""
 Records = list[dict[str, Any]]
-Batch = tuple[str, Columns | Records | Callable[[], Records]]
-"""A table's name, and columns or rows for it. Bulky rows may be fetched only when their turn comes."""
+Batch = tuple[str, Columns | Records]
+"""A table's name, and columns or rows for it."""
 
 NULL: Final = -(2**63)
 """NULL in an integer column. In a float column it is NaN."""

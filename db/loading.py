@@ -25,7 +25,6 @@ def load(
         table = metadata.tables[name]
         if not events and table in EVENT_TABLES:
             continue
-        batch = batch() if callable(batch) else batch
         if isinstance(batch, dict):
             if length(batch):
                 store.backend.load_columns(connection, table, source_id, batch)

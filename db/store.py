@@ -1,21 +1,22 @@
 """A database: opening it, its transactions and its format version."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from profdb.db.backend import Backend
+from profdb.db import migrating
+from profdb.db.backends.base import Backend
 from profdb.db.errors import DatabaseError, NoDatabaseError, QueryError, SchemaVersionError, UsageError
 from profdb.db.tables import runs
-from profdb.db.views import VIEWS
-
-FORMAT_VERSION = 1
-"""Raised by every migration, which also writes it into `store_format`."""
+from profdb.db.versions import FORMAT_VERSION
 
 DEFAULT_PATH = "profdb.sqlite"
+_FORMAT = sa.select(runs.store_format.c.version, runs.store_format.c.oldest_client)
+_MISSING_OBJECT = re.compile(r"no such (table|column)|(relation|column) .* does not exist")
 
 
 def open_backend(address: str | os.PathLike[str] | None) -> Backend:
@@ -32,12 +33,12 @@ def open_backend(address: str | os.PathLike[str] | None) -> Backend:
     if scheme in ("postgresql", "postgres"):
         if "@" in (url.host or ""):
             raise UsageError("The database URL has an @ in its password. Write it as %40.")
-        from profdb.db.postgresql import PostgreSQL
+        from profdb.db.backends.postgresql import PostgreSQL
 
         return PostgreSQL(url)
     if scheme != "sqlite" or url.database in (None, "", ":memory:"):
         raise UsageError("The database must be a file's path, a sqlite:/// URL of a file, or a postgresql:// URL.")
-    from profdb.db.sqlite import SQLite
+    from profdb.db.backends.sqlite import SQLite
 
     return SQLite(url.set(database=str(Path(url.database or "").expanduser().absolute())))
 
@@ -64,6 +65,8 @@ class Store:
         """A transaction that commits when the block ends without an error."""
         self.require()
         with self._transaction(write=True) as connection:
+            # The database may have been upgraded while this process ran.
+            self._check(*connection.execute(_FORMAT).one())
             yield connection
 
     def exists(self) -> bool:
@@ -75,7 +78,10 @@ class Store:
         found = self._format()
         if found is None:
             raise NoDatabaseError(f"{self.backend.label} holds no runs yet. Load one with `profdb ingest DIR`.")
-        version, oldest_client = found
+        self._check(*found)
+        self._usable = True
+
+    def _check(self, version: int, oldest_client: int) -> None:
         if version < FORMAT_VERSION:
             raise SchemaVersionError(
                 f"{self.backend.label} has format {version} and this profdb needs {FORMAT_VERSION}. "
@@ -86,34 +92,31 @@ class Store:
                 f"{self.backend.label} has format {version}, which this profdb (format {FORMAT_VERSION}) cannot use. "
                 "Install a newer profdb."
             )
-        self._usable = True
 
     def create_if_missing(self) -> None:
         if not self.exists():
-            self.upgrade()
+            self.upgrade(only_if_new=True)
         self.require()
+        with self.reading() as connection:
+            incomplete = migrating.lacks_views(connection)
+        if incomplete:
+            self.upgrade()
 
-    def upgrade(self) -> tuple[int | None, int]:
-        """Migrate to this profdb's format in one transaction. Returns the format before and after."""
+    def upgrade(self, *, only_if_new: bool = False) -> tuple[int | None, int]:
+        """Bring the tables and views up to this profdb's in one transaction. Returns the format before and after."""
         before = self._format()
         if before and before[0] >= FORMAT_VERSION:
-            self.require()
-            return before[0], before[0]
-        from alembic import command
-        from alembic.config import Config
-
+            with self.reading() as connection:
+                if before[0] > FORMAT_VERSION or migrating.views_are_current(self.backend, connection):
+                    return before[0], before[0]
         with self._explained():
             self.backend.prepare()
-        with self._transaction(write=True) as connection:
-            self.backend.lock(connection, "schema")
-            # Another host may have got here first, and by now be loading.
-            if _read_format(connection) == before:
-                config = Config()
-                config.set_main_option("script_location", "profdb:migrations")
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
-                for view in VIEWS.values():
-                    self.backend.create_view(connection, view.name, view.select(self.backend.name))
+            with self.engine.connect() as connection, self.backend.migrating(connection):
+                # Another host may have got here first, and by now be loading.
+                now = _read_format(connection)
+                if now is None or not (only_if_new or now[0] > FORMAT_VERSION):
+                    migrating.upgrade(self.backend, connection, migrate=now is None or now[0] < FORMAT_VERSION)
+        self.engine.dispose()  # Open connections may remember the old schema.
         return before[0] if before else None, FORMAT_VERSION
 
     def reclaim_space(self) -> None:
@@ -142,13 +145,14 @@ class Store:
             cause = getattr(error, "orig", None) or error
             if self.timeout_s is not None and self.backend.is_timeout(cause):
                 raise QueryError(f"The query took more than {self.timeout_s:g} s. Ask for less.") from error
-            raise DatabaseError(f"{self.backend.label}: {first_line(cause)}") from error
+            hint = ". Run `profdb db upgrade`." if _MISSING_OBJECT.match(first_line(cause)) else ""
+            raise DatabaseError(f"{self.backend.label}: {first_line(cause)}{hint}") from error
 
 
 def _read_format(connection: sa.Connection) -> tuple[int, int] | None:
     if not sa.inspect(connection).has_table(runs.store_format.name):
         return None
-    row = connection.execute(sa.select(runs.store_format)).one()
+    row = connection.execute(_FORMAT).one()
     return row.version, row.oldest_client
 
 

@@ -55,18 +55,6 @@ _PLAIN_TYPES = {int, float, str, bool, type(None)}
 _CASTS: dict[str, Any] = {"integer": int, "real": float, "json": parsed}
 
 
-def execute(connection: sa.Connection, sql: str, /, **values: Any) -> Result:
-    """Run SQL that both databases understand."""
-    numbers = [
-        sa.bindparam(name, type_=sa.BigInteger) for name, v in values.items() if type(v) is int and f":{name}" in sql
-    ]
-    return connection.execute(sa.text(sql).bindparams(*numbers), values)
-
-
-def fetch(connection: sa.Connection, sql: str, /, **values: Any) -> list[dict[str, Any]]:
-    return records(execute(connection, sql, **values))
-
-
 def records(result: Result) -> list[dict[str, Any]]:
     names = list(result.keys())
     columns = [

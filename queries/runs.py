@@ -38,6 +38,8 @@ class Run:
     ingested_at: datetime
     command: str | None
     uuid: str
+    stale: str | None = None
+    """`rollups`, `pruned` or `reader`, as in `v_run`."""
 
 
 @dataclass(frozen=True)

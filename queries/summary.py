@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from profdb.db.tables import rollups, runs
+from profdb.ingest.reader.kinds import KINDS
 from profdb.queries.analyses.diagnosis import Finding, diagnose
-from profdb.queries.analyses.scope import Scope
-from profdb.queries.rows import fetch
-from profdb.queries.runs import Run, RunRef, describe
+from profdb.queries.runs import Run, describe
+from profdb.queries.scope import IS_LOADED, OP, SOURCE, Scope, average, grouped
 
 _TOP_OPERATORS = 8
-# Device work says most about a run; host operators stand in where there is none.
-_KINDS_BY_INTEREST = ("aicore", "gpu_op", "kernel", "tf_op", "xla_op", "cpu_op", "aicpu", "synapse_call")
 
 
 @dataclass(frozen=True)
@@ -56,56 +55,51 @@ class Summary:
     """The first three of `diagnose`."""
 
 
-def summarise(connection: sa.Connection, run: RunRef) -> Summary:
-    statuses = fetch(
-        connection, "SELECT status, count(*) AS n FROM source WHERE run_id = :id GROUP BY status", id=run.id
-    )
-    problems = fetch(
-        connection,
-        "SELECT severity, code, sum(count) AS count, min(message) AS message FROM v_problem WHERE run = :run "
-        "GROUP BY severity, code",
-        run=run.name,
-    )
-    problems.sort(key=lambda row: (("error", "warning", "info").index(row["severity"]), row["code"]))
+def summarise(scope: Scope) -> Summary:
+    statuses = sa.select(SOURCE.status, sa.func.count()).where(SOURCE.run_id == scope.run.id).group_by(SOURCE.status)
     return Summary(
-        describe(connection, run.name),
-        dict(sorted((row["status"], row["n"]) for row in statuses)),
-        _ranks(connection, run),
-        _top_operators(connection, run),
-        [ProblemSummary(**row) for row in problems],
-        diagnose(Scope(connection, run))[:3],
+        describe(scope.connection, scope.run.name),
+        dict(sorted(map(tuple, scope.connection.execute(statuses)))),
+        _ranks(scope),
+        _top_operators(scope),
+        _problems(scope),
+        diagnose(scope)[:3],
     )
 
 
-def _ranks(connection: sa.Connection, run: RunRef) -> list[RankSummary]:
-    mean = "avg(CASE WHEN counted THEN 1.0 * dur_ns END)"
-    steps = f"SELECT rank, count(*) AS steps, {mean} AS step_ns FROM v_step WHERE run = :run GROUP BY rank"
-    by_rank = {row["rank"]: row for row in fetch(connection, steps, run=run.name)}
-    ranks = fetch(
-        connection,
-        "SELECT rank, host, min(device) AS device, min(device_model) AS device_model, count(*) AS sources, "
-        "sum(slices) AS slices FROM source WHERE run_id = :id AND status IN ('ok', 'partial') AND rank IS NOT NULL "
-        "GROUP BY rank, host ORDER BY rank, host",
-        id=run.id,
-    )
-    return [RankSummary(**row | by_rank.get(row["rank"], {"steps": 0, "step_ns": None})) for row in ranks]
+def _problems(scope: Scope) -> list[ProblemSummary]:
+    found = [
+        ProblemSummary(severity, code, sum(row["count"] for row in rows), rows[0]["message"])
+        for (severity, code), rows in grouped(scope.all(runs.problem), lambda r: (r["severity"], r["code"])).items()
+    ]
+    return sorted(found, key=lambda problem: (("error", "warning", "info").index(problem.severity), problem.code))
 
 
-def main_kind(connection: sa.Connection, run: RunRef) -> str | None:
-    """The kind of operator that says most about the run."""
-    found = fetch(connection, "SELECT DISTINCT kind FROM v_op_stat WHERE run = :run", run=run.name)
-    kinds = sorted(row["kind"] for row in found)
-    return next((kind for kind in (*_KINDS_BY_INTEREST, *kinds) if kind in kinds), None)
+def _ranks(scope: Scope) -> list[RankSummary]:
+    step = rollups.step.c
+    mean_step = average(sa.case((step.counted, step.dur_ns))).label("step_ns")
+    steps = scope.select(rollups.step, SOURCE.rank, sa.func.count().label("steps"), mean_step).group_by(SOURCE.rank)
+    by_rank = {row["rank"]: row for row in scope.rows(steps)}
+    ranks = sa.select(
+        SOURCE.rank,
+        SOURCE.host,
+        *(sa.func.min(SOURCE[name]).label(name) for name in ("device", "device_model")),
+        sa.func.count().label("sources"),
+        sa.func.sum(SOURCE.slices).label("slices"),
+    ).where(SOURCE.run_id == scope.run.id, IS_LOADED, SOURCE.rank.is_not(None))
+    rows = scope.rows(ranks.group_by(SOURCE.rank, SOURCE.host).order_by(SOURCE.rank, SOURCE.host))
+    return [RankSummary(**row | by_rank.get(row["rank"], {"steps": 0, "step_ns": None})) for row in rows]
 
 
-def _top_operators(connection: sa.Connection, run: RunRef) -> list[TopOperator]:
-    rows = fetch(
-        connection,
-        "SELECT kind, name, sum(calls) AS calls, sum(total_ns) AS total_ns, "
-        "coalesce(1.0 * sum(total_ns) / nullif(sum(calls), 0), avg(avg_ns)) AS avg_ns "
-        "FROM v_op_stat WHERE run = :run AND kind = :kind GROUP BY kind, name",
-        run=run.name,
-        kind=main_kind(connection, run) or "",
-    )
+def _top_operators(scope: Scope) -> list[TopOperator]:
+    """Of the kind that says most about the run."""
+    stat = rollups.op_stat.c
+    kinds = sorted(scope.values(scope.select_with_op(rollups.op_stat, OP.kind).distinct()))
+    kind = next((kind for kind in (*KINDS, *kinds) if kind in kinds), "")
+    sums = (sa.func.sum(stat[name]).label(name) for name in ("calls", "total_ns"))
+    query = scope.select_with_op(rollups.op_stat, OP.kind, OP.name, *sums, average(stat.avg_ns).label("avg_ns"))
+    rows = scope.rows(query.where(OP.kind == kind).group_by(OP.kind, OP.name))
+    for row in (row for row in rows if row["calls"] and row["total_ns"] is not None):
+        row["avg_ns"] = row["total_ns"] / row["calls"]
     rows.sort(key=lambda row: (-(row["total_ns"] or row["avg_ns"] or 0), row["name"]))
     return [TopOperator(**row) for row in rows[:_TOP_OPERATORS]]

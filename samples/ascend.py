@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from profdb.ingest.ascend import hwts, steps
+from profdb.ingest.formats.ascend import hwts, steps
 
 _TYPES = ("Conv2D", "BatchNorm", "ReLU", "MaxPool", "MatMul", "BiasAdd", "Cast", "TransData", "ApplyMomentum")
 _USUAL_CYCLES = np.array([42_000, 6_000, 2_500, 4_000, 30_000, 1_200, 900, 5_000, 3_000])

@@ -22,7 +22,7 @@ import zstandard
 from specimens import FAMILIES, specimen
 
 import profdb
-from profdb.ingest.tensorflow.records import framed
+from profdb.ingest.formats.tensorflow.records import framed
 
 HANG_S = 30
 VALUES = [b"", b"-1", b"0", b"1e999", b"NaN", b"null", b"true", b"[]", b"{}", b'"x"', b"1.5", b"9" * 19, b"9" * 40]

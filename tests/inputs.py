@@ -57,15 +57,17 @@ def problems(db):
     return dict(rows(db, "select code, sum(count) from v_problem group by code"))
 
 
-def everything(db, run=None, without=()):
+def everything(db, run=None, without=(), views=None):
     """The rows of every view, without what differs between two ingests of the same files."""
     unstable = {"run", "uuid", "source_id", "ingested_at", "id", "slice_id", "launch_id", "operator_id", *without}
     found = {}
     for name, view in VIEWS.items():
-        if name == "v_comparison":
+        if name == "v_comparison" or (views and name not in views):
             continue
         ignored = unstable | ({"seq"} if name == "v_op_step" else set())
         columns = [field for field in view.fields if field.name not in ignored]
-        stored = db.search(run or "latest", name.removeprefix("v_"))
+        stored = list(db.search(run or "latest", name.removeprefix("v_")))
+        for row in (row for row in stored if row.get("parent_id") and "depth" in row):
+            row["parent_id"] %= 2**32
         found[name] = sorted(json.dumps([row[f.name] for f in columns], sort_keys=True, default=str) for row in stored)
     return {name: stored for name, stored in found.items() if stored}

@@ -7,11 +7,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from inputs import span
+from inputs import span, write
 
-from profdb.ingest import wire
-from profdb.ingest.tensorflow.records import framed
-from profdb.ingest.tensorflow.schema import message
+from profdb.ingest.formats.tensorflow.records import framed
+from profdb.ingest.formats.tensorflow.schema import message
+from profdb.ingest.reader import wire
 from profdb.samples import ascend, npu, nsys, pytorch
 
 OUTPUT = "worker_ascend_pt/ASCEND_PROFILER_OUTPUT"
@@ -217,9 +217,9 @@ def tensorflow():
     }
 
 
-def _written(write):
+def _written(fill):
     with tempfile.TemporaryDirectory() as name:
-        write(Path(name))
+        fill(Path(name))
         return {
             path.relative_to(name).as_posix(): path.read_bytes()
             for path in sorted(Path(name).rglob("*"))
@@ -248,21 +248,52 @@ FAMILIES = {
 }
 
 
+def rarer_formats():
+    """With the families, a file of every format that is read."""
+    iterations = [span(f"Iteration {n}", T0 + 100 * n, 100, "Iteration Time", pid=8) for n in range(3)]
+    names = [{"ph": "M", "name": "process_name", "pid": 8, "args": {"name": "Ascend Hardware"}}]
+    tasks = [span("Add", T0 + 100 * n + 5, 50, None, pid=8, tid=2, **{"Task Type": "AI_CORE"}) for n in range(3)]
+    operators = "op_type,op_name,full_op_name,op_occurrences,op_total_time(ms),op_avg_time(ms)\nAdd,Add-op1,Default/Add-op1,4,2,0.5\n"
+    types = "op_type,type_occurrences,total_time(ms),avg_time(ms)\nAdd,4,2,0.5\n"
+    job = pytorch.Job(steps=4, layers=1, world_size=2, memory_events=True)
+    return _written(lambda folder: pytorch.write_trace(folder / "pytorch" / "rank0.json", job)) | {
+        "PROF_1/mindstudio_profiler_output/msprof_1.json": names + tasks,
+        "PROF_1/mindstudio_profiler_output/step_trace_1.json": names + iterations,
+        "table/kernel_details.csv": KERNELS,
+        "table/npu_module_mem.csv": f"Component,Timestamp(us),Total Reserved(MB),Device\nHCCL,{T0}.5\t,2,NPU:0\n",
+        "parsed/aicore_intermediate_0_type.csv": "op_type,execution_time,execution_frequency,percent\nAdd,0.004,2,100\n",
+        "parsed/gpu_op_type_info_0.csv": types,
+        "parsed/cpu_op_type_info_0.csv": types,
+        "parsed/cpu_op_detail_info_0.csv": operators,
+        "parsed/step_trace_point_info_0.json": {"fp_start": "Default/Add-op1", "bp_end": "Default/Add-op2"},
+        "parsed/dataset_iterator_profiling_0.txt": "1 16 1 0 100\n1 16 2 3 200\n",
+        "cluster/host_ips_mapping.txt": "10.0.0.1 10.0.0.1\n",
+        "cluster/table.json": {
+            "server_list": [{"server_id": "10.0.0.1", "device": [{"device_id": "0", "rank_id": "0"}]}]
+        },
+        "raw/Framework.host.vm.point.0.slice_0": "1 Default/Add-op1\n2 Default/Add-op2\n",
+    }
+
+
+def _as_bytes(content):
+    return (
+        content
+        if isinstance(content, bytes)
+        else (content if isinstance(content, str) else json.dumps(content)).encode()
+    )
+
+
 @cache
 def specimen(family):
-    def as_bytes(content):
-        return (
-            content
-            if isinstance(content, bytes)
-            else (content if isinstance(content, str) else json.dumps(content)).encode()
-        )
+    return {path: _as_bytes(content) for path, content in FAMILIES[family]().items()}
 
-    return {path: as_bytes(content) for path, content in FAMILIES[family]().items()}
+
+def write_files(folder, contents):
+    for path, content in contents.items():
+        write(folder / path, _as_bytes(content))
 
 
 def lay_out(folder, *families):
     for family in families:
-        for path, content in specimen(family).items():
-            (folder / family / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / family / path).write_bytes(content)
+        write_files(folder / family, specimen(family))
     return folder

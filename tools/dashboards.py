@@ -1,4 +1,4 @@
-"""Writes the Grafana dashboards in dashboards/json: make docs."""
+"""Writes the Grafana dashboards in dashboards/json: make generate."""
 
 import json
 from pathlib import Path

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import produce_migrations, render_python_code
 from alembic.migration import MigrationContext
 
-from profdb.db.store import FORMAT_VERSION
 from profdb.db.tables import metadata
 from profdb.db.types import Int64, JsonText, UtcDateTime
+from profdb.db.versions import FORMAT_VERSION
 
 TEMPLATE = '''"""Format {version}."""
 

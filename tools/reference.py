@@ -1,18 +1,21 @@
-"""Writes the files and the parts of the docs that follow from definitions: make docs."""
+"""Writes the files and the parts of the docs that follow from definitions: make generate."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import typer
 
 import dashboards
 from profdb.cli.main import app
 from profdb.db.views import VIEWS
-from profdb.ingest.problems import CODES
+from profdb.declaring import analyses
+from profdb.ingest.reader import KINDS
+from profdb.ingest.reader.problems import CODES
 
 DOCS = Path(__file__).parents[1] / "docs"
-MARK = "<!-- What follows is written by `make docs`. -->\n"
+MARK = "<!-- What follows is written by `make generate`. -->\n"
 
 
 def commands(group: Any = None, prefix: str = "profdb") -> Iterator[tuple[str, Any]]:
@@ -51,9 +54,28 @@ def _views() -> Iterator[str]:
         yield "\n" + _table(["Column", "Type", "Meaning"], [[f"`{f.name}`", f.type, f.doc] for f in new]) if new else ""
 
 
+def _analyses() -> Iterator[str]:
+    yield "\n## Reference\n\nEach takes the run first. Routes lie under `/api/v1/runs/RUN/`.\n\n"
+    rows = []
+    for analysis in analyses():
+        result = get_type_hints(analysis.method)["return"]
+        (kind,) = get_args(result) or (result,)
+        keys = ", ".join(f"`{field.name}`" for field in fields(kind))
+        options = ", ".join(f"`{parameter.name}`" for parameter in analysis.parameters)
+        shape = f"{'a list of ' * (kind is not result)}`{kind.__name__}`: {keys}"
+        rows.append([f"`{analysis.name}`", analysis.doc, options, shape])
+    yield _table(["Analysis", "Answers", "Arguments", "Result"], rows)
+
+
+def _kinds() -> str:
+    rows = [[f"`{name}`", kind.doc, kind.role or "", kind.call or ""] for name, kind in KINDS.items()]
+    return "\n" + _table(["Kind", "Meaning", "Device work", "Nests as"], rows)
+
+
 def files() -> dict[Path, str]:
     codes = "\n" + _table(["Code", "Severity", "Meaning"], [[f"`{code}`", *rest] for code, rest in CODES.items()])
     parts = {"commands.md": "".join(_commands()), "sql.md": "".join(_views()), "ingest.md": codes}
+    parts |= {"analyses.md": "".join(_analyses()), "plugins.md": _kinds()}
     pages = {DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + part for name, part in parts.items()}
     return pages | dashboards.files()
 

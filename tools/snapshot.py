@@ -1,92 +1,82 @@
-"""Records what a release promises: its public surface, and a small database with the rows that it shows.
+"""Records what a release promises: its surface, and a database of each kind with its files and the rows that it shows.
 
-Run it when a version is released: PYTHONPATH=tests python tools/snapshot.py. Never rewrite an earlier version's files.
+Run it when a version is released: PYTHONPATH=tests python tools/snapshot.py FOLDER, with a new folder under
+tests/release/snapshots. Never rewrite an earlier one.
 """
 
-import dataclasses
 import gzip
-import inspect
 import json
 import sqlite3
 import subprocess
+import sys
+import tarfile
 import tempfile
-import typing
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import postgres
-from inputs import everything
-from reference import commands
-from specimens import FAMILIES, lay_out
+from specimens import FAMILIES, lay_out, rarer_formats, write_files
+from surface import surface
 
 import profdb
-from profdb import capture, ipu, web
 from profdb.db.views import VIEWS
-from profdb.ingest.problems import CODES
 
 FOLDER = Path(__file__).parents[1] / "tests" / "release" / "snapshots"
+RUNS = {
+    "all": ("", {"workload": "w", "labels": {"a": "b"}, "metrics": {"loss": 1.5}}),
+    "marked": ("rarer/pytorch", {"step_marker": r"enumerate\(DataLoader"}),
+    "sums": ("rarer/pytorch", {"rollups_only": True}),
+    "pruned": ("rarer/pytorch", {"workload": "old"}),
+}
+"""The part of the job folder that each run is made from, and its options."""
 
 
-def _signature(name: str, function: Any) -> Iterator[str]:
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        position = f" at {place}" if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
-        default = f" = {parameter.default!r}" if isinstance(parameter.default, str | int | float | tuple | None) else ""
-        yield f"{name}({parameter.name}{default}){position}"
+def ingest(db: profdb.Database, job: Path, run: str, **more: object) -> None:
+    part, options = RUNS[run]
+    db.ingest(job / part, run=run, host="node-1", jobs=1, **options, **more)
 
 
-def _fields(kind: Any) -> Iterator[str]:
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        for name, hint in typing.get_type_hints(kind).items():
-            yield f"{kind.__name__}.{name}"
-            yield from _fields(hint)
-    for argument in typing.get_args(kind):
-        yield from _fields(argument)
+def shown(db: profdb.Database, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """These columns of these views, just as SQL gives them."""
+    found = {}
+    for view, names in columns.items():
+        rows = db.sql(f"select {', '.join(json.dumps(name) for name in names)} from {view}").rows
+        found[view] = sorted(json.dumps([_steady(value) for value in row], default=str) for row in rows)
+    return found
 
 
-def surface() -> set[str]:
-    lines = {f"problem {code}" for code in CODES}
-    for module in (profdb, capture, ipu, web):
-        for name in module.__all__:
-            thing, full = getattr(module, name), f"{module.__name__}.{name}"
-            lines |= {full, *_fields(thing), *(_signature(full, thing) if inspect.isfunction(thing) else ())}
-            if inspect.isclass(thing) and not dataclasses.is_dataclass(thing):
-                keys = [*getattr(thing, "__optional_keys__", ()), *getattr(thing, "__struct_fields__", ())]
-                lines |= {f"{full}.{key}" for key in keys}
-                for method, function in inspect.getmembers(thing, inspect.isfunction):
-                    if method == "__init__" or not method.startswith("_"):
-                        lines |= set(_signature(f"{full}.{method}", function))
-    for name, command in commands():
-        lines |= {f"{name} {flag}" for p in command.params for flag in p.opts + p.secondary_opts}
-    lines |= {f"{name}.{field.name} {field.type}" for name, view in VIEWS.items() for field in view.fields}
-    for path, methods in web.create_app(profdb.connect()).openapi()["paths"].items():
-        for method, spec in methods.items():
-            lines |= {f"{method} {path}", *(f"{method} {path} {p['name']}" for p in spec.get("parameters", ()))}
-    return lines
+def _steady(value: object) -> object:
+    """The last digit of a mean depends on the order in which rows were added up."""
+    return float(f"{value:.12g}") if isinstance(value, float) else value
 
 
-def main() -> None:
-    folder = FOLDER / profdb.__version__
+def _dump(backend: str, url: str) -> str:
+    if backend == "sqlite":
+        with closing(sqlite3.connect(url)) as connection:
+            return "\n".join(connection.iterdump())
+    command = [Path(postgres.find_binaries()) / "pg_dump", "--no-owner", "--inserts", url]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("\\", "--")))
+
+
+def main(folder: Path) -> None:
     folder.mkdir(parents=True)
     (folder / "surface.txt").write_text("\n".join(sorted(surface())) + "\n")
+    columns = {name: [field.name for field in view.fields] for name, view in VIEWS.items()}
     with tempfile.TemporaryDirectory() as name, postgres.Server() as server:
-        job, path, url = lay_out(Path(name) / "job", *FAMILIES), f"{name}/db.sqlite", server.create_database()
-        with profdb.connect(path) as db:
-            db.ingest(job, run="all", host="node-1", workload="w", labels={"a": "b"}, metrics={"loss": 1.5}, jobs=1)
-            db.copy(url)
-            rows = {
-                view: sorted(json.dumps(row, default=str) for row in db.search("all", view.removeprefix("v_")))
-                for view in everything(db)
-            }
-        with closing(sqlite3.connect(path)) as connection:
-            lite = "\n".join(connection.iterdump())
-        dump = [Path(postgres.find_binaries()) / "pg_dump", "--no-owner", "--inserts", url]
-        lines = subprocess.run(dump, capture_output=True, text=True, check=True).stdout.splitlines()
-    team = "\n".join(line for line in lines if not line.startswith(("\\", "--")))
-    for file, text in {"sqlite.sql": lite, "postgresql.sql": team, "rows.json": json.dumps(rows)}.items():
-        (folder / f"{file}.gz").write_bytes(gzip.compress(text.replace(name, "/data").encode(), mtime=0))
+        job = lay_out(Path(name) / "job", *FAMILIES)
+        write_files(job / "rarer", rarer_formats())
+        with tarfile.open(folder / "job.tar.gz", "w:gz") as archive:
+            archive.add(job, "job", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False))
+        for backend, url in {"sqlite": f"{name}/db.sqlite", "postgresql": server.create_database()}.items():
+            with profdb.connect(url) as db:
+                for run in RUNS:
+                    ingest(db, job, run)
+                db.prune(keep_last=0, workload="old")
+                rows = json.dumps({"columns": columns, "rows": shown(db, columns)})
+            for file, text in {f"{backend}.sql": _dump(backend, url), f"{backend}.json": rows}.items():
+                (folder / f"{file}.gz").write_bytes(gzip.compress(text.replace(name, "/data").encode(), mtime=0))
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))

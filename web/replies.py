@@ -28,6 +28,7 @@ Db = Annotated[profdb.Database, Depends(_database)]
 Body = Annotated[Any, Depends(_json_body)]
 JSON_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 Number = Annotated[int | None, Query(ge=-(2**62), le=2**62)]
+Words = Annotated[list[str] | None, Query(max_length=200)]
 Labels = Annotated[list[str] | None, Query(max_length=50, description="KEY=VALUE")]
 
 

@@ -9,7 +9,9 @@ from fastapi import APIRouter, Query
 from starlette.responses import Response
 
 import profdb
-from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, download, json_reply, labels, period
+from profdb import declaring
+from profdb.web.analyses import add_route
+from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, Words, download, json_reply, labels, period
 
 PREFIX = "/api/v1"
 LARGEST_TRACE_BYTES = 100 << 20
@@ -31,7 +33,6 @@ class Page:
 
 
 router = APIRouter(prefix=PREFIX, responses={"4XX": {"model": Error}})
-Words = Annotated[list[str] | None, Query(max_length=200)]
 Numbers = Annotated[list[Annotated[int, Query(ge=0, le=2**62)]] | None, Query(max_length=1000)]
 
 
@@ -108,88 +109,9 @@ def search_by_condition(db: Db, run: str, condition: Body) -> Response:
     return _page(db.search(run, condition=condition, limit=None if paged else _PAGE))
 
 
-@router.get("/runs/{run:path}/steps", response_model=profdb.Steps)
-def steps(db: Db, run: str, rank: Number = None, step: Number = None, unit: str = "ms") -> Response:
-    """Each step's time and phases, and their average."""
-    return json_reply(db.steps(run, rank=rank, step=step, unit=unit))
-
-
-@router.get("/runs/{run:path}/queues", response_model=profdb.Queues)
-def queues(
-    db: Db, run: str, rank: Number = None, step: Number = None, first_step: Number = None, last_step: Number = None
-) -> Response:
-    """The input queues, the pipeline, CPU use and the bottleneck."""
-    return json_reply(db.queues(run, rank=rank, step=step, first_step=first_step, last_step=last_step))
-
-
-@router.get("/runs/{run:path}/memory", response_model=profdb.Memory)
-def memory(db: Db, run: str, rank: Number = None, graph: Number = None, node: Number = None) -> Response:
-    """Peak memory, its curve, and the tensors alive at a node."""
-    return json_reply(db.memory(run, rank=rank, graph=graph, node=node))
-
-
-@router.get("/runs/{run:path}/flops", response_model=profdb.Flops)
-def flops(db: Db, run: str, rank: Number = None) -> Response:
-    """The arithmetic of the model and of each operator."""
-    return json_reply(db.flops(run, rank=rank))
-
-
-@router.get("/runs/{run:path}/timeline", response_model=profdb.TimelineSummary)
-def timeline(db: Db, run: str, rank: Number = None) -> Response:
-    """How many slices, operators and tracks of each kind there are."""
-    return json_reply(db.timeline(run, rank=rank))
-
-
-@router.get("/runs/{run:path}/window", response_model=profdb.Window)
-def window(
-    db: Db, run: str, rank: Number = None, start_ns: Number = None, end_ns: Number = None, pixels: int = 1000
-) -> Response:
-    """A stretch of the timeline, merged to the pixel."""
-    return json_reply(db.window(run, rank=rank, start_ns=start_ns or 0, end_ns=end_ns, pixels=pixels))
-
-
-@router.get("/runs/{run:path}/cluster", response_model=profdb.Cluster)
-def cluster(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
-    """The ranks side by side, their links, and the straggler."""
-    return json_reply(db.cluster(run, rank=rank, step=step))
-
-
-@router.get("/runs/{run:path}/breakdown", response_model=profdb.Breakdown)
-def breakdown(db: Db, run: str, rank: Number = None, step: Number = None, top: int = 10) -> Response:
-    """Where a step's time went."""
-    return json_reply(db.breakdown(run, rank=rank, step=step, top=top))
-
-
-@router.get("/runs/{run:path}/diagnose", response_model=list[profdb.Finding])
-def diagnose(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
-    """What is wrong, the most important first."""
-    return json_reply(db.diagnose(run, rank=rank, step=step))
-
-
-@router.get("/runs/{run:path}/aicore", response_model=profdb.AicoreReport)
-def aicore(
-    db: Db,
-    run: str,
-    rank: Number = None,
-    subgraph: str = "all",
-    keep_type: Words = None,
-    skip_type: Words = None,
-    detail: bool = False,
-    full_names: bool = False,
-) -> Response:
-    """MindSpore's AI Core report. By default it skips the type Variable."""
-    kept, skipped = keep_type or (), skip_type or ("Variable",)
-    return json_reply(
-        db.aicore(
-            run, rank=rank, subgraph=subgraph, keep_types=kept, skip_types=skipped, detail=detail, full_names=full_names
-        )
-    )
-
-
-@router.get("/runs/{run:path}/ipu", response_model=profdb.Ipu)
-def ipu(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
-    """An IPU's compilations, executions and transfers."""
-    return json_reply(db.ipu(run, rank=rank, step=step))
+for _analysis in declaring.analyses():
+    if _analysis.has_route:
+        add_route(router, _analysis)
 
 
 @router.get("/runs/{run:path}/tensors", response_model=profdb.Tensors)

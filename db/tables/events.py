@@ -1,7 +1,7 @@
 """Events, and the dictionaries that they point into.
 
 Every id counts within its source, so writers share no counter and a source is copied or deleted without
-touching another. Event tables have no foreign keys and no second index: both would cost more than the load.
+touching another. Event tables have no foreign keys, which would cost more than the load.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.tables.runs import metadata, source_table
-from profdb.db.types import binary, integer, json_text, real, small_integer, text
+from profdb.db.types import boolean, integer, json_text, real, small_integer, text
 
 track = source_table(
     "track",
@@ -49,6 +49,13 @@ site = source_table(
     integer("hwts_task_id"),
     integer("slices", required=True),
     integer("total_ns", required=True),
+    # What the reader said, from which `db rebuild` starts. `Site` explains each.
+    text("role"),
+    boolean("marks_step", required=True, server_default=sa.false()),
+    integer("step"),
+    boolean("probe", required=True, server_default=sa.false()),
+    boolean("summed", required=True, server_default=sa.true()),
+    boolean("states_step", "Its slices' steps are the reader's.", required=True, server_default=sa.false()),
     sa.ForeignKeyConstraint(["source_id", "track_id"], ["track.source_id", "track.id"], name="fk_site_track"),
     sa.ForeignKeyConstraint(["source_id", "op_id"], ["op.source_id", "op.id"], name="fk_site_op"),
     sa.Index(None, "source_id", "op_id"),
@@ -59,20 +66,25 @@ EVENT_TABLES: list[sa.Table] = []
 """The tables that `prune` empties. On PostgreSQL they are partitioned by groups of sources."""
 
 
-def _event_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",), wide: bool = False) -> sa.Table:
+def _event_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
+    numbered = [small_integer("seq", "Position in the source, from 0.", required=True)] if "seq" in key else []
     table = sa.Table(
         name,
         metadata,
         small_integer("source_id", required=True),
-        small_integer("seq", "Position in the source, from 0.", required=True),
+        *numbered,
         *columns,
         sa.PrimaryKeyConstraint("source_id", *key),
-        # Without a rowid, SQLite copies whole rows into the inner pages of the tree.
-        sqlite_with_rowid=wide,
+        sqlite_with_rowid=False,
         postgresql_partition_by="RANGE (source_id)",
     )
     EVENT_TABLES.append(table)
     return table
+
+
+def slice_id(source_id: str, seq: str) -> str:
+    """SQL for a slice's id in the views. The indexes are on this very expression."""
+    return f"{source_id} * 4294967296 + {seq}"
 
 
 arg_set = _event_table("arg_set", json_text("args", required=True))
@@ -91,14 +103,27 @@ slice_ = _event_table(
     integer("sequence_number", "PyTorch's `Sequence number`."),
     integer("python_id", "PyTorch's `Python id`."),
     integer("python_parent_id", "PyTorch's `Python parent id`."),
-    integer("figures", "Where the kernel's counters are in `figure_row`."),
+    integer("counter_row", "The kernel's rows in `kernel_counter`."),
+    small_integer("parent_seq"),
+    small_integer("depth", "How many ancestors it has. NULL in a source that is stale from format 1."),
+    sa.Index("ix_slice_id", sa.text(f"({slice_id('source_id', 'seq')})")),
+    sa.Index(
+        "ix_slice_parent_id",
+        sa.text(f"({slice_id('source_id', 'parent_seq')})"),
+        sqlite_where=sa.text(f"{slice_id('source_id', 'parent_seq')} IS NOT NULL"),
+        postgresql_where=sa.text(f"{slice_id('source_id', 'parent_seq')} IS NOT NULL"),
+    ),
     key=("start_ns", "seq"),
 )
 
-# Hardware counters differ by the profiler's settings, and a row for each would be thirty times the kernels.
-figure_name = source_table("figure_name", text("name", required=True))
-figure_row = _event_table(
-    "figure_row", binary("figures", "Kernel by kernel, as `db/figures.py` packs them.", required=True), wide=True
+# Which hardware counters there are depends on the profiler's settings, so each is a row.
+counter_name = source_table("counter_name", text("name", required=True))
+kernel_counter = _event_table(
+    "kernel_counter",
+    integer("counter_row", required=True),
+    small_integer("counter_id", "The `seq` in `counter_name`.", required=True),
+    real("value", "Its value; NULL where the table has N/A."),
+    key=("counter_row", "counter_id"),
 )
 
 # `seq` is that of the device's slice.

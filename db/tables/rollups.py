@@ -29,6 +29,11 @@ step = source_table(
     key=("step",),
 )
 
+# The steps that a reader gave, as opposed to those that were found among its slices. `db rebuild` starts from them.
+stated_step = source_table(
+    "stated_step", integer("step", required=True), *_step_times(), boolean("partial", required=True), key=("step",)
+)
+
 step_average = source_table("step_average", *_step_times())
 
 step_breakdown = source_table(
@@ -58,6 +63,7 @@ op_stat = source_table(
     integer("max_ns", "The longest call."),
     integer("p50_ns", "The median call, by nearest rank."),
     integer("p95_ns", "The 95th percentile, by nearest rank."),
+    boolean("stated", "The file has these figures, and no single calls.", required=True, server_default=sa.false()),
     key=("op_id",),
 )
 

@@ -21,6 +21,10 @@ def _owner(table: str) -> sa.Column[int]:
     return sa.Column(f"{table}_id", sa.Integer, sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
 
 
+def _version(name: str, doc: str) -> sa.Column[int]:
+    return small_integer(name, doc, required=True, server_default="1")  # type: ignore[no-any-return]
+
+
 def source_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
     """A table whose rows belong to one source and go with it. Without a key they are numbered in file order."""
     numbered = [integer("seq", "Position in the source, from 0.", required=True)] if key == ("seq",) else []
@@ -40,6 +44,7 @@ store_format = sa.Table(
     metadata,
     small_integer("version", required=True, primary_key=True, autoincrement=False),
     small_integer("oldest_client", "The oldest format version whose clients may use this database.", required=True),
+    text("views", "A hash of the views' definitions."),
 )
 
 run = sa.Table(
@@ -124,6 +129,12 @@ source = sa.Table(
     moment("started_at", required=True),
     boolean("start_in_trace", "False where `started_at` is only the file's date.", required=True),
     moment("ingested_at", "When the source was loaded.", required=True),
+    _version("reader_version", "The version of its reader."),
+    _version("timed_as_version", "The oldest version of that reader which gives it the same times."),
+    _version("rollup_version", "The version of the code that rolled it up."),
+    boolean("owns_steps", required=True, server_default=sa.true()),
+    boolean("shares_steps", required=True, server_default=sa.false()),
+    sa.Index(None, "format", "reader_version"),
     sa.UniqueConstraint("run_id", "path", "rank", "host"),
     sa.CheckConstraint("status IN ('ok', 'partial', 'failed', 'skipped', 'unsupported')", name="status"),
     sqlite_autoincrement=True,

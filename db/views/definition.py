@@ -1,12 +1,13 @@
 """How a view is declared: each column once, with its SQL, type and meaning."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from profdb.db.figures import figure_sql
+from profdb.db.backends.base import Backend
 from profdb.db.tables import runs
 from profdb.db.types import JsonText, UtcDateTime
 
@@ -27,7 +28,6 @@ _JSON_COLUMNS = {"op_info", "children_id", "queue_sizes", "inputs", "outputs"}
 class Field:
     name: str
     sql: str
-    """`FIGURE[row; figures; number]` reads one of a kernel's packed figures."""
     type: FieldType
     doc: str
     unit: str = ""
@@ -41,22 +41,26 @@ class View:
     """What one row is."""
     fields: tuple[Field, ...]
     body: str
-    """The SQL after FROM. `THEN JOIN` is an inner join that SQLite must not move forward."""
+    """The SQL after FROM. `THEN JOIN` is an inner join that must not be moved forward."""
     key: tuple[str, ...]
     """Columns that tell the rows of a run apart, in their natural order."""
 
-    def select(self, dialect: str) -> str:
-        columns = ",\n  ".join(f'{field.sql} AS "{field.name}"' for field in self.fields)
-        # Without statistics SQLite may scan the events once for every name; CROSS JOIN fixes the order.
-        body = self.body.replace("THEN JOIN", "CROSS JOIN" if dialect == "sqlite" else "JOIN")
-        columns = re.sub(r"FIGURE\[(.*?)\]", lambda found: figure_sql(dialect, *found[1].split("; ")), columns)
-        return f"SELECT\n  {columns}\nFROM {body}"
+    def select(self, backend: Backend, first: Sequence[str] = ()) -> str:
+        """`first` are the columns that the view has in a database, which keep their places."""
+        places = {name: place for place, name in enumerate(first)}
+        fields = sorted(self.fields, key=lambda field: places.get(field.name, len(places)))
+        columns = ",\n  ".join(f'{field.sql} AS "{field.name}"' for field in fields)
+        return f"SELECT\n  {columns}\nFROM {self.body.replace('THEN JOIN', backend.ordered_join)}"
+
+    def extended(self, *fields: Field) -> "View":
+        """With columns that came after its first release. They go last, for programs that read rows by position."""
+        return replace(self, fields=(*self.fields, *fields))
 
     @property
     def typed_columns(self) -> list[sa.ColumnClause[Any]]:
         return [sa.column(field.name, sql_type(field)) for field in self.fields]
 
-    @property
+    @cached_property
     def table(self) -> sa.TableClause:
         return sa.table(self.name, *self.typed_columns)
 

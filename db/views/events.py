@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from profdb.db.figures import row_sql
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.db.tables import events
 from profdb.db.views.definition import Field, View, fact_view, stored
@@ -26,7 +25,7 @@ _ARGS_FIELD = Field("args", "a.args", "json", "The event's arguments, without th
 
 
 def _id(name: str, seq: str, doc: str) -> Field:
-    return Field(name, f"t.source_id * 4294967296 + {seq}", "integer", doc)
+    return Field(name, events.slice_id("t.source_id", seq), "integer", doc)
 
 
 def _cycle(name: str, ns: str, doc: str) -> Field:
@@ -35,8 +34,8 @@ def _cycle(name: str, ns: str, doc: str) -> Field:
     return Field(name, sql, "integer", doc)
 
 
-def _point(name: str, doc: str, table: sa.Table, fields: list[Field]) -> View:
-    joins = _SITE + (_ARGS if "arg_set" in table.c else "")
+def _point(name: str, doc: str, table: sa.Table, fields: list[Field], where: str = "") -> View:
+    joins = _SITE + (_ARGS if "arg_set" in table.c else "") + where
     return fact_view(
         name,
         doc,
@@ -71,12 +70,67 @@ _SLICE_FIELDS = [
 ]
 _BY_TIME = ("start_ns", "seq")
 
+_TREE = [
+    _id("parent_id", "t.parent_seq", "The call that it lies in; for device work, the one that launched it."),
+    *stored("t", events.slice_, "depth"),
+]
+
+
+def _reachable_by_id(view: View) -> View:
+    """A join by id starts at the slice and goes on to its source, so these two must not be held in order."""
+    return replace(view, body=view.body.replace("THEN JOIN", "JOIN", 1))
+
+
 _slice = fact_view(
     "v_slice", "A span of time, from any format.", events.slice_, _SLICE_FIELDS, _SITE + _LAUNCH, _BY_TIME
+).extended(*_TREE)
+_slice_args = fact_view(
+    "v_slice_args",
+    "A slice with its arguments.",
+    events.slice_,
+    [
+        *_SLICE_FIELDS,
+        _ARGS_FIELD,
+        *stored("t", events.slice_, "external_id", "event_index", "sequence_number"),
+        *stored("t", events.slice_, "python_id", "python_parent_id"),
+        *stored("k", events.track, "pid", "tid"),
+    ],
+    _SITE + _LAUNCH + _ARGS,
+    _BY_TIME,
+).extended(*_TREE)
+_kernel_counter = fact_view(
+    "v_kernel_counter",
+    "A hardware counter, or another figure, of one Ascend kernel.",
+    events.slice_,
+    [
+        replace(_SLICE_ID, name="slice_id", doc="The kernel's slice."),
+        *stored("o", events.op, "name", "op_type"),
+        *stored("t", events.slice_, "start_ns", "dur_ns", "step"),
+        Field("counter", "n.name", "text", "The column's heading in the vendor's table, with its unit."),
+        *stored("f", events.kernel_counter, "value"),
+        *_seq(events.slice_),
+    ],
+    _SITE + "THEN JOIN counter_name n ON n.source_id = t.source_id\n"
+    "THEN JOIN kernel_counter f ON f.source_id = t.source_id AND f.counter_row = t.counter_row "
+    "AND f.counter_id = n.seq",
+    (*_BY_TIME, "counter"),
+)
+_launch = fact_view(
+    "v_launch",
+    "A piece of device work and what launched it.",
+    events.launch,
+    [
+        _id("slice_id", "t.seq", "The device's slice."),
+        _id("launch_id", "t.launch_seq", "The runtime call's slice."),
+        _id("operator_id", "t.operator_seq", "The operator's slice."),
+        Field("launched_by", "b.name", "text", "That operator's name."),
+        *stored("t", events.launch, "seq", "launch_seq", "operator_seq"),
+    ],
+    "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.op_id",
 )
 
 VIEWS = [
-    _slice,
+    _reachable_by_id(_slice),
     replace(
         _slice,
         name="v_longest_slice",
@@ -87,49 +141,9 @@ VIEWS = [
             "THEN JOIN slice t ON t.source_id = g.source_id AND t.start_ns = g.start_ns AND t.seq = g.seq",
         ),
     ),
-    fact_view(
-        "v_slice_args",
-        "A slice with its arguments.",
-        events.slice_,
-        [
-            *_SLICE_FIELDS,
-            _ARGS_FIELD,
-            *stored("t", events.slice_, "external_id", "event_index", "sequence_number"),
-            *stored("t", events.slice_, "python_id", "python_parent_id"),
-            *stored("k", events.track, "pid", "tid"),
-        ],
-        _SITE + _LAUNCH + _ARGS,
-        _BY_TIME,
-    ),
-    fact_view(
-        "v_kernel_counter",
-        "A hardware counter, or another figure, of one Ascend kernel.",
-        events.slice_,
-        [
-            replace(_SLICE_ID, name="slice_id", doc="The kernel's slice."),
-            *stored("o", events.op, "name", "op_type"),
-            *stored("t", events.slice_, "start_ns", "dur_ns", "step"),
-            Field("counter", "n.name", "text", "The column's heading in the vendor's table, with its unit."),
-            Field("value", "FIGURE[f.figures; t.figures; n.seq]", "real", "Its value; NULL where the table has N/A."),
-            *_seq(events.slice_),
-        ],
-        _SITE + f"THEN JOIN figure_row f ON f.source_id = t.source_id AND f.seq = {row_sql('t.figures')}\n"
-        "THEN JOIN figure_name n ON n.source_id = t.source_id",
-        (*_BY_TIME, "counter"),
-    ),
-    fact_view(
-        "v_launch",
-        "A piece of device work and what launched it.",
-        events.launch,
-        [
-            _id("slice_id", "t.seq", "The device's slice."),
-            _id("launch_id", "t.launch_seq", "The runtime call's slice."),
-            _id("operator_id", "t.operator_seq", "The operator's slice."),
-            Field("launched_by", "b.name", "text", "That operator's name."),
-            *stored("t", events.launch, "seq", "launch_seq", "operator_seq"),
-        ],
-        "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.op_id",
-    ),
+    _reachable_by_id(_slice_args),
+    _reachable_by_id(_kernel_counter),
+    _reachable_by_id(_launch),
     fact_view(
         "v_hwts_task",
         "A task start in an Ascend HWTS log, also unnamed and unfinished ones.",
@@ -163,5 +177,6 @@ VIEWS = [
         "A point of a flow, such as a launch or the kernel it leads to.",
         events.flow_point,
         [*stored("t", events.flow_point, "flow_id"), *stored("c", events.site, "phase", "category"), _ARGS_FIELD],
+        "WHERE c.phase IS NOT NULL OR NOT c.probe",
     ),
 ]

@@ -1,8 +1,11 @@
 """Views of runs, ranks, sources and problems."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from profdb.db.tables import runs
+from profdb.db.versions import READER_VERSIONS, ROLLUP_VERSION
 from profdb.db.views.definition import RANK, RUN, SOURCE_ID, SOURCES, Field, View, fact_view, plain_view, stored
 
 _LOADED = "s.status IN ('ok', 'partial')"
@@ -14,6 +17,22 @@ _STATUS = (
 _DAMAGED = (
     "(SELECT count(*) FROM source s WHERE s.run_id = r.id AND (s.status IN ('partial', 'failed') "
     "OR EXISTS (SELECT 1 FROM problem p WHERE p.source_id = s.id AND p.severity = 'error')))"
+)
+
+# Of a plug-in's reader, the newest version is the newest that this database has seen.
+_NEWEST_READER = (
+    f"CASE s.format {' '.join(f'WHEN {name!r} THEN {version}' for name, version in sorted(READER_VERSIONS.items()))} "
+    "ELSE (SELECT max(n.reader_version) FROM source n WHERE n.format = s.format) END"
+)
+_STALE = (
+    f"CASE WHEN NOT {_LOADED} THEN NULL "
+    f"WHEN s.rollup_version < {ROLLUP_VERSION} AND (s.has_events OR s.slices = 0) THEN 'rollups' "
+    f"WHEN s.rollup_version < {ROLLUP_VERSION} THEN 'pruned' "
+    f"WHEN s.reader_version < {_NEWEST_READER} THEN 'reader' END"
+)
+_STALE_DOC = (
+    "`rollups`: an older profdb summed it, and `db rebuild` mends that. `pruned`: the same, but its events are gone. "
+    "`reader`: today's reader takes more from the file. `ingest --force` mends these two. NULL: it is up to date."
 )
 
 
@@ -44,6 +63,12 @@ VIEWS = [
             Field("ranks_present", _RANKS, "integer", "How many ranks are loaded."),
             Field("damaged_sources", _DAMAGED, "integer", "How many sources lost input."),
             *stored("r", runs.run, "pinned", "excluded", "pruned_at", "command"),
+            Field(
+                "stale",
+                f"(SELECT max({_STALE}) FROM source s WHERE s.run_id = r.id)",
+                "text",
+                "`rollups`, else `reader` or `pruned`, if a source is stale in that way; see `v_source`.",
+            ),
         ),
         "run r",
         ("run",),
@@ -80,6 +105,11 @@ VIEWS = [
                 "end_ns",
                 "has_events",
                 "ingested_at",
+            ),
+            Field("stale", _STALE, "text", _STALE_DOC),
+            *(
+                replace(version, sql=f"CASE WHEN {_LOADED} THEN {version.sql} END")
+                for version in stored("s", runs.source, "reader_version", "rollup_version")
             ),
         ),
         SOURCES,

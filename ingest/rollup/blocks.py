@@ -3,9 +3,9 @@
 import numpy as np
 
 from profdb.db.columns import Columns
-from profdb.ingest.recording import Recording
+from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.rollup.groups import group_starts, order_by
 
 BLOCK_SLICES = 256
 

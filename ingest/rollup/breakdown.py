@@ -3,9 +3,9 @@
 import numpy as np
 
 from profdb.db.columns import NULL, Columns, Ints, Mask
-from profdb.ingest.recording import Recording
+from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup.catalog import COMMUNICATION, COMPUTE, INPUT, MEMORY, Catalog
-from profdb.ingest.rollup.groups import group_starts, order_by
 from profdb.ingest.rollup.steps import Steps
 
 

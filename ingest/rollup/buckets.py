@@ -7,11 +7,11 @@ import numpy as np
 
 from profdb.db.columns import NULL, Columns, Ints, column, concatenate, length, take
 from profdb.db.errors import InputError
-from profdb.ingest.limits import TIME_NS
-from profdb.ingest.recording import Recording
+from profdb.ingest.files.limits import TIME_NS
+from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.rollup.groups import group_starts, order_by
-from profdb.ingest.spool import Spool
 
 BUCKET_SLICES = 131_072
 

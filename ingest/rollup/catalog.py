@@ -7,11 +7,15 @@ import numpy as np
 
 from profdb.db.columns import Ints, Mask
 from profdb.db.names import storable
-from profdb.ingest import kinds
-from profdb.ingest.recording import Recording, Site
+from profdb.ingest.reader.kinds import kind_of, op_key, role_of
+from profdb.ingest.reader.recording import Recording, Site
 
 ROLES = (None, "compute", "communication", "memory", "input")
 COMPUTE, COMMUNICATION, MEMORY, INPUT = range(1, 5)
+STORED_OF_SITE = (
+    *("category", "shapes", "phase", "hwts_stream_id", "hwts_task_id"),
+    *("role", "marks_step", "step", "probe", "summed"),
+)
 _SCOPED_KINDS = ("aicore", "gpu_op")
 
 
@@ -26,8 +30,8 @@ class Catalog:
         for site, op_id in zip(sites, self.op.tolist(), strict=True):
             if site.op_type and not self.ops[op_id].op_type:
                 self.ops[op_id] = site
-        self._keys = [kinds.op_key(op.name, op.op_type) for op in self.ops]
-        self._roles = [op.role or kinds.role_of(op.kind, op.name) for op in self.ops]
+        self._keys = [op_key(op.name, op.op_type) for op in self.ops]
+        self._roles = [op.role or role_of(op.kind, op.name) for op in self.ops]
         firsts: dict[tuple[str, str], int] = {}
         self.key_op = _ints([firsts.setdefault((op.kind, self._keys[i]), i) for i, op in enumerate(self.ops)])
         """For each operator, the first one with the same key."""
@@ -36,7 +40,7 @@ class Catalog:
         device_ids: dict[str | None, int] = {}
         self.kind = _ints([kind_ids.setdefault(site.kind, len(kind_ids)) for site in sites])
         self.track = _ints([site.track for site in sites])
-        self.summed = self._where(lambda site: site.summed and site.kind not in kinds.NOT_WORK and not site.probe)
+        self.summed = self._where(lambda site: site.summed and kind_of(site.kind).summed and not site.probe)
         self.role = _ints([ROLES.index(role) for role in self._roles])[self.op]
         self.device = _ints(
             [
@@ -48,15 +52,17 @@ class Catalog:
         self.dropped = self._where(lambda site: site.dropped)
         self.probe = self._where(lambda site: site.probe)
         self.marker = self._where(lambda site: site.marks_step)
-        self.nested = self._where(lambda site: site.kind in kinds.NESTED) | self.probe
-        self.launch = self._where(lambda site: site.kind in kinds.LAUNCHES) | self.probe
-        self.launched = self._where(lambda site: site.kind in kinds.LAUNCHED)
-        self.operator = self._where(lambda site: site.kind == "cpu_op") & ~self.marker
-        self.annotation = self._where(lambda site: site.kind == "user_annotation") & ~self.marker
+        self.nested = self._where(lambda site: kind_of(site.kind).call is not None) | self.probe
+        self.launch = self._calls("launch") | self.probe
+        self.launched = self._where(lambda site: kind_of(site.kind).launched)
+        self.operator = self._calls("operator") & ~self.marker
+        self.annotation = self._calls("annotation") & ~self.marker
+        self.states_step = np.zeros(len(sites), bool)
+        """Sites on whose slices the reader has put a step."""
         self.has_launches = bool(self.launched.any() and self.nested.any())
         self.used = np.zeros(len(sites), bool)
         """Sites that have an event or totals. The others are not stored."""
-        self.used[list(recording.totals)] = True
+        self.used[[*recording.totals, *recording.stored_sites]] = True
 
     def write(self, slices: Ints, total_ns: Ints) -> None:
         recording = self._recording
@@ -74,11 +80,8 @@ class Catalog:
                 id=site_id,
                 track_id=site.track,
                 op_id=int(self.op[site_id]),
-                category=site.category,
-                shapes=site.shapes,
-                phase=site.phase,
-                hwts_stream_id=site.hwts_stream_id,
-                hwts_task_id=site.hwts_task_id,
+                **{name: getattr(site, name) for name in STORED_OF_SITE},
+                states_step=bool(self.states_step[site_id]),
                 slices=int(slices[site_id]),
                 total_ns=int(total_ns[site_id]),
             )
@@ -98,6 +101,9 @@ class Catalog:
             subgraph=op.name.partition("/")[0] if scoped and "/" in op.name else None,
             op_info=op.op_info,
         )
+
+    def _calls(self, sort: str) -> Mask:
+        return self._where(lambda site: kind_of(site.kind).call == sort)
 
     def _where(self, test: Callable[[Site], bool]) -> Mask:
         return np.array([test(site) for site in self._recording.sites], bool)

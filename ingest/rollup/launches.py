@@ -2,39 +2,52 @@
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Mask, column, take
-from profdb.ingest.recording import Recording
+from profdb.db.columns import NULL, Columns, Ints, Mask, column, length, take
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.spool import Lookup
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.spool import Lookup
+from profdb.ingest.rollup.steps import Steps
+
+_PLACE = ("start_ns", "step", "parent_seq", "depth")
+"""When a launch was and in which stated step, and where what it launched hangs in the tree."""
 
 
 class Launches:
     def __init__(self, recording: Recording, catalog: Catalog) -> None:
         self._recording = recording
         self._catalog = catalog
-        self._calls = Lookup(recording.folder / "calls", "launch_seq", "step_place", "operator_seq", "op_id")
-        self._operators = Lookup(recording.folder / "operators", "position", "step_place", "site_id")
+        self._calls = Lookup(recording.folder / "calls", "launch_seq", "operator_seq", "op_id", *_PLACE)
+        self._operators = Lookup(recording.folder / "operators", "site_id", *_PLACE)
 
-    def note(self, host: Columns, new: Mask, owners: Ints) -> None:
-        catalog, sites, seq = self._catalog, host["site_id"], host["seq"]
-        correlation, external_id = column(host, "correlation"), column(host, "external_id")
-        calls = np.flatnonzero(catalog.launch[sites] & new & (correlation != NULL))
-        owner = owners[calls]
+    def note(self, calls: Columns, new: Mask, parent: Ints, owners: Ints) -> None:
+        catalog, sites, seq = self._catalog, calls["site_id"], calls["seq"]
+        correlation, external_id = column(calls, "correlation"), column(calls, "external_id")
+        steps = column(calls, "step")
+
+        def place(rows: Ints, above: Ints) -> Columns:
+            return {
+                "position": np.maximum(seq[rows], 0),
+                "start_ns": calls["start_ns"][rows],
+                "step": steps[rows],
+                "parent_seq": np.where(above < 0, NULL, seq[above]),
+                "depth": np.where(above < 0, 0, calls["depth"][above] + 1),
+            }
+
+        rows = np.flatnonzero(catalog.launch[sites] & new & (correlation != NULL))
+        owner, is_probe = owners[rows], catalog.probe[sites[rows]]
         self._calls.add(
-            correlation[calls],
-            position=np.maximum(seq[calls], 0),
-            launch_seq=np.where(catalog.probe[sites[calls]], NULL, seq[calls]),
-            step_place=host["step_place"][calls],
+            correlation[rows],
+            launch_seq=np.where(is_probe, NULL, seq[rows]),
             operator_seq=np.where(owner < 0, NULL, seq[owner]),
             op_id=np.where(owner < 0, NULL, catalog.op[sites[owner]]),
+            **place(rows, np.where(is_probe, parent[rows], rows)),
         )
         rows = np.flatnonzero((catalog.operator | catalog.annotation | catalog.marker)[sites] & new & (external_id > 0))
-        self._operators.add(
-            external_id[rows], position=seq[rows], step_place=host["step_place"][rows], site_id=sites[rows]
-        )
+        self._operators.add(external_id[rows], site_id=sites[rows], **place(rows, rows))
 
-    def link(self, slices: Columns) -> None:
-        """Give launched slices their launch's step, add the column `launched_by`, and write the links."""
+    def link(self, slices: Columns, steps: Steps) -> None:
+        """Give launched slices their launch's step and their parent, add `launched_by`, and write the links."""
+        slices["launched_by"] = np.full(length(slices), NULL)
         if not (self._calls or self._operators):
             return
         rows = np.flatnonzero(self._catalog.launched[slices["site_id"]])
@@ -43,15 +56,18 @@ class Launches:
         links = self._calls.find(correlation, before=work["seq"])
         self._follow_external_ids(work, links)
 
-        found = links.pop("found")
+        found = links["found"]
         orphans = ~found & (correlation != NULL) & bool(self._calls)
         self._recording.problems.add("launch_not_captured", count=int(orphans.sum()))
-        places = np.where(found, links.pop("step_place"), np.where(orphans, -1, work["step_place"]))
+        places = np.where(orphans, -1, work["step_place"])
+        places[found] = steps.places(links["start_ns"][found], links["step"][found])
         slices["step_place"][rows] = np.where(column(work, "step") == NULL, places, work["step_place"])
-        slices["launched_by"] = np.full(len(slices["seq"]), NULL)
         slices["launched_by"][rows] = links["op_id"]
+        for name in ("parent_seq", "depth"):
+            slices[name][rows[found]] = links[name][found]
         if found.any():
-            self._recording.output.append(("launch", take({"seq": work["seq"], **links}, found)))
+            stored = {name: links[name] for name in ("launch_seq", "operator_seq", "op_id")}
+            self._recording.output.append(("launch", take({"seq": work["seq"], **stored}, found)))
 
     def _follow_external_ids(self, work: Columns, links: Columns) -> None:
         """An external id names the operator outright, even on another thread than its launch."""
@@ -62,8 +78,9 @@ class Launches:
         sites = np.where(named["found"], named["site_id"], 0)
         better = self._catalog.operator[sites] | (self._catalog.annotation[sites] & (links["op_id"] == NULL))
         better &= named["found"]
-        links["operator_seq"][better] = named["position"][better]
+        links["operator_seq"][better] = named["parent_seq"][better]
         links["op_id"][better] = self._catalog.op[sites[better]]
         only = named["found"] & ~links["found"]
-        links["step_place"][only] = named["step_place"][only]
+        for name in _PLACE:
+            links[name][only] = named[name][only]
         links["found"] |= only

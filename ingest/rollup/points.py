@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profdb.db.columns import Columns, Ints, concatenate, length
-from profdb.ingest.recording import Recording
+from profdb.db.columns import Columns, Ints, column, concatenate, length, take
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.spool import Lookup, Spool
 from profdb.ingest.rollup.buckets import shifted
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.spool import Lookup, Spool
 
 _BATCH_ROWS = 131_072
 
 
 def write_points(recording: Recording, catalog: Catalog) -> None:
+    if catalog.probe.any():
+        _pair_probes(recording, catalog)
     for table in ("instant", "counter_sample", "flow_point"):
         written = 0
         for batch in _joined(recording.events[table]):
@@ -22,6 +24,22 @@ def write_points(recording: Recording, catalog: Catalog) -> None:
             written += length(batch)
             catalog.used[batch["site_id"]] = True
             recording.output.append((table, batch))
+
+
+def _pair_probes(recording: Recording, catalog: Catalog) -> None:
+    """A probe is stored as a flow point, and goes through the roll-up as a slice without length."""
+    for name in ("slice", "single_slice"):
+        others: Spool[Columns] = Spool(recording.folder / f"{name}-without-probes")
+        for batch in recording.events[name]:
+            probes = take(batch, is_probe := catalog.probe[batch["site_id"]])
+            points = {"site_id": probes["site_id"], "ts_ns": probes["start_ns"]}
+            recording.add_events("flow_point", points | {"flow_id": column(probes, "correlation")})
+            others.append(take(batch, ~is_probe))
+        recording.events[name] = others
+    for batch in recording.events["flow_point"]:
+        points = take(batch, catalog.probe[batch["site_id"]])
+        probes = {"site_id": points["site_id"], "start_ns": points["ts_ns"], "correlation": points["flow_id"]}
+        recording.add_events("slice", probes | {"dur_ns": np.zeros(length(points), np.int64)})
 
 
 def _joined(spool: Spool[Columns]) -> Iterator[Columns]:
@@ -47,7 +65,7 @@ def count_half_flows(recording: Recording) -> None:
     def ids() -> Iterator[tuple[int, bool, Ints]]:
         for batch in _joined(recording.events["flow_point"]):
             which = group[batch["site_id"]] * 2 + starting[batch["site_id"]]
-            for part in np.flatnonzero(np.bincount(which)).tolist():
+            for part in np.flatnonzero(np.bincount(which[which >= 0])).tolist():
                 yield part // 2, bool(part % 2), batch["flow_id"][which == part]
 
     for flow, side, found in ids():

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Mask, concatenate, length, take
+from profdb.db.columns import NULL, Columns, Mask, concatenate, length, take
 from profdb.db.errors import InputError
 from profdb.db.limits import LONGEST_PER_KIND
-from profdb.ingest.recording import Recording
+from profdb.ingest.reader.groups import Sums, group_starts, order_by
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.rollup.groups import Sums, group_starts, order_by
 from profdb.ingest.rollup.steps import Steps
-from profdb.ingest.spool import Spool
 
 _DURATIONS_IN_MEMORY = 1_000_000
 
@@ -24,7 +24,7 @@ class Statistics:
         self.site_total_ns = np.zeros(len(catalog.op), np.int64)
         self._grand_total = 0.0
         self._calls = np.zeros(len(catalog.ops), np.int64)
-        self._nested_ns = np.zeros(len(catalog.ops), np.int64)
+        self._self_ns = np.zeros(len(catalog.ops), np.int64)
         self._durations: Spool[Columns] = Spool(recording.folder / "durations")
         self._per_step = Sums("op_id", "step_place", "launched_by")
         self._longest: list[Columns] = []
@@ -41,10 +41,11 @@ class Statistics:
         self._keep_longest(slices)
 
         rows = np.flatnonzero(catalog.summed[sites] & (durs != NULL))
-        ops, durs = catalog.op[sites[rows]], durs[rows]
+        ops, durs, own = catalog.op[sites[rows]], durs[rows], slices["self_ns"][rows]
+        np.add.at(self._self_ns, ops, own)
         self._calls += np.bincount(ops, minlength=len(self._calls))
         self._durations.append({"op_id": ops.astype(np.int32), "dur_ns": durs})
-        launchers = slices["launched_by"][rows] if "launched_by" in slices else np.full(len(rows), NULL)
+        launchers = slices["launched_by"][rows]
         self._per_step.add(
             {
                 "step_place": slices["step_place"][rows],
@@ -52,25 +53,16 @@ class Statistics:
                 "launched_by": np.where(launchers == NULL, -1, catalog.key_op[np.maximum(launchers, 0)]),
                 "calls": np.ones(len(rows), np.int64),
                 "total_ns": durs,
-                "self_ns": durs,
+                "self_ns": own,
             }
         )
-
-    def subtract(self, sites: Ints, step_places: Ints, nested_ns: Ints) -> None:
-        """Take the time of nested slices out of their parents' self time."""
-        rows = self._catalog.summed[sites]
-        ops, nested_ns = self._catalog.op[sites[rows]], nested_ns[rows]
-        np.add.at(self._nested_ns, ops, nested_ns)
-        nothing = np.zeros(len(ops), np.int64)
-        keys = {"step_place": step_places[rows], "op_id": self._catalog.key_op[ops], "launched_by": nothing - 1}
-        self._per_step.add({**keys, "calls": nothing, "total_ns": nothing, "self_ns": -nested_ns})
 
     def write(self, steps: Steps, counted: Mask) -> None:
         recording = self._recording
         for durations in self._durations_by_operator():
             recording.output.append(("op_stat", self._describe(durations)))
         for site, figures in recording.totals.items():
-            recording.add("op_stat", op_id=int(self._catalog.op[site]), **figures)
+            recording.add("op_stat", op_id=int(self._catalog.op[site]), stated=True, **figures)
         if per_step := self._per_step.result():
             per_step["seq"] = np.arange(length(per_step))
             per_step["counted"] = counted[per_step["step_place"]].astype(np.int64)
@@ -132,7 +124,7 @@ class Statistics:
             "op_id": present,
             "calls": calls,
             "total_ns": total,
-            "self_ns": total - self._nested_ns[present],
+            "self_ns": self._self_ns[present],
             "avg_ns": total / calls,
             "min_ns": durs[firsts],
             "max_ns": durs[firsts + calls - 1],

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import numpy as np
 
 from profdb.db.columns import NULL, Columns, Ints, Mask
-from profdb.ingest.recording import Recording, Step
+from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.rollup.catalog import Catalog
-from profdb.ingest.rollup.groups import group_starts, order_by
 
 _FOREVER = 2**63 - 1
 
@@ -56,6 +56,8 @@ class Steps:
         return statuses
 
     def write(self, recording: Recording, statuses: list[str]) -> None:
+        for number, stated in recording.steps.items():
+            recording.add("stated_step", step=number, **asdict(stated))
         best = _best(statuses)
         for number, step, status in zip(self.numbers, self.steps, statuses, strict=True):
             if recording.owns_steps:
@@ -93,6 +95,7 @@ class StepFinder:
             self._markers.append((int(starts[row]), end, number))
         rows = np.flatnonzero(slices["step"] != NULL) if "step" in slices else np.zeros(0, np.int64)
         if len(rows):
+            self._catalog.states_step[slices["site_id"][rows]] = True
             rows = rows[order_by(slices["step"][rows])]
             groups = group_starts(slices["step"][rows])
             firsts = np.minimum.reduceat(starts[rows], groups).tolist()

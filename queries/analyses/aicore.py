@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 from profdb.db.errors import UsageError
-from profdb.queries.analyses.scope import Scope, grouped, percent
+from profdb.db.tables import rollups
+from profdb.queries.scope import (
+    OP,
+    SOURCE,
+    Scope,
+    grouped,
+    percent,
+)
 
 SUBGRAPHS = ("all", "Default", "Gradients")
 
@@ -41,13 +50,17 @@ def aicore(
 ) -> AicoreReport:
     if subgraph not in SUBGRAPHS:
         raise UsageError(f"The subgraph must be one of {', '.join(SUBGRAPHS)}, not {subgraph[:40]!r}.")
-    rows = scope.rows(
-        "op_stat JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id",
-        "s.rank, o.name, min(o.op_type) AS op_type, min(o.subgraph) AS subgraph, "
-        "coalesce(sum(t.avg_ns * t.calls) / nullif(sum(t.calls), 0), avg(t.avg_ns)) AS avg_ns",
-        "o.kind = 'aicore' GROUP BY 1, 2",
-        "",
+    stat = rollups.op_stat.c
+    weighted = sa.func.sum(stat.avg_ns * stat.calls) / sa.func.nullif(sa.func.sum(stat.calls), 0)
+    query = scope.select_with_op(
+        rollups.op_stat,
+        SOURCE.rank,
+        OP.name,
+        sa.func.min(OP.op_type).label("op_type"),
+        sa.func.min(OP.subgraph).label("subgraph"),
+        sa.func.coalesce(weighted, sa.func.avg(stat.avg_ns), type_=sa.Double).label("avg_ns"),
     )
+    rows = scope.rows(query.where(OP.kind == "aicore").group_by(SOURCE.rank, OP.name))
     operators = [
         AicoreOperator(**row | {"name": row["name"] if full_names else row["name"].rpartition("/")[2]})
         for row in sorted(rows, key=lambda row: (row["rank"], -row["avg_ns"], row["name"]))

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 
-from profdb.queries.analyses.scope import Row, Scope, grouped, mean, percent
+import sqlalchemy as sa
 
-HOST_KINDS = (
-    "cpu_op",
-    "user_annotation",
-    "python_function",
-    "cuda_runtime",
-    "cuda_driver",
-    "npu_runtime",
-    "tf_op",
-    "synapse_call",
-    "host",
-    "other",
+from profdb.db.tables import events, rollups
+from profdb.ingest.reader.kinds import DEVICE_ROLES, HOST_KINDS
+from profdb.queries.scope import (
+    OP,
+    OP_KEY,
+    SOURCE,
+    Row,
+    Scope,
+    by_id,
+    grouped,
+    mean,
+    percent,
 )
 
 
@@ -68,7 +69,9 @@ def breakdown(scope: Scope, top: int = 15) -> Breakdown:
 
 def device_times(scope: Scope) -> list[DeviceTime]:
     found = []
-    rows = scope.rows("step_breakdown", "s.rank, t.*", f"t.span_ns IS NOT NULL AND {scope.counted()}")
+    rows = scope.all(
+        rollups.step_breakdown, rollups.step_breakdown.c.span_ns.is_not(None), scope.counted(rollups.step_breakdown)
+    )
     for rank, steps in grouped(rows, "rank").items():
         names = ("span_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "communication_ns")
         means = {name: mean(row[name] for row in steps) or 0.0 for name in names}
@@ -80,17 +83,18 @@ def device_times(scope: Scope) -> list[DeviceTime]:
 
 def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
     """Host operators, launchers and kernels."""
-    covered = scope.rows("step_breakdown", "s.format, count(*) AS steps", f"{scope.counted()} GROUP BY 1", "")
-    steps = {row["format"]: row["steps"] for row in covered}
-    rows = scope.rows(
-        "op_step JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id "
-        "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.launched_by_op_id",
-        "s.format, o.kind, o.role, coalesce(o.op_key, o.name) AS name, coalesce(b.op_key, b.name) AS launcher, "
-        "sum(t.calls) AS calls, sum(t.self_ns) AS ns",
-        f"{scope.counted('t.counted = 1')} GROUP BY 1, 2, 3, 4, 5",
-        "",
+    covered = scope.select(rollups.step_breakdown, SOURCE.format, sa.func.count().label("steps"))
+    covered = covered.where(scope.counted(rollups.step_breakdown)).group_by(SOURCE.format)
+    steps = {row["format"]: row["steps"] for row in scope.rows(covered)}
+    spent, launcher = rollups.op_step, events.op.alias("launcher")
+    keys = (
+        *(SOURCE.format, OP.kind, OP.role, OP_KEY.label("name")),
+        sa.func.coalesce(launcher.c.op_key, launcher.c.name).label("launcher"),
     )
-    on_device = [row for row in rows if row["role"] in ("compute", "communication", "memory")]
+    sums = (sa.func.sum(spent.c.calls).label("calls"), sa.func.sum(spent.c.self_ns).label("ns"))
+    query = scope.select_with_op(spent, *keys, *sums).outerjoin(launcher, by_id(launcher, spent.c.launched_by_op_id))
+    rows = scope.rows(query.where(scope.counted(spent)).group_by(*keys))
+    on_device = [row for row in rows if row["role"] in DEVICE_ROLES]
     on_host = [row for row in rows if row["kind"] in HOST_KINDS and row["name"] != "ProfilerStep"]
 
     def ranked(groups: dict[tuple[str, str | None], list[Row]]) -> list[OperatorTime]:

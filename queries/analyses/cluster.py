@@ -3,9 +3,20 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
+import sqlalchemy as sa
+
+from profdb.db.tables import details, rollups
 from profdb.queries.analyses import memory, work
 from profdb.queries.analyses.breakdown import device_times
-from profdb.queries.analyses.scope import Row, Scope, grouped, mean
+from profdb.queries.scope import (
+    OP,
+    OP_KEY,
+    SOURCE,
+    Row,
+    Scope,
+    grouped,
+    mean,
+)
 
 STRAGGLER_SHARE = 0.05
 """A rank is named if it holds the others up by this part of a step."""
@@ -71,16 +82,20 @@ def _steady(scope: Scope, rows: list[Row]) -> list[Row]:
     return kept
 
 
+def _per_step(scope: Scope, table: sa.Table) -> list[Row]:
+    return _steady(scope, scope.all(table, ~table.c.is_average, table.c.op_name.is_(None)))
+
+
 def _rank_times(scope: Scope) -> list[RankTimes]:
-    steps = grouped(scope.rows("step", "s.rank, t.dur_ns", scope.counted(), ""), "rank")
-    stages = grouped(_steady(scope, scope.rows("step_stage", "s.rank, t.*", "t.step IS NOT NULL")), "rank")
-    stated = _steady(scope, scope.rows("communication", "s.rank, t.*", "NOT t.is_average AND t.op_name IS NULL"))
+    steps = grouped(scope.all(rollups.step, scope.counted(rollups.step)), "rank")
+    stages = grouped(_steady(scope, scope.all(details.step_stage, details.step_stage.c.step.is_not(None))), "rank")
+    stated = _per_step(scope, details.communication)
     traffic = grouped(stated or _estimated_traffic(scope), "rank")
     devices = {times.rank: times for times in device_times(scope)}
     peaks = {use.rank: use.peak_bytes for use in memory.per_rank(scope)}
     arithmetic = {count.rank: count.mflops for count in work.flops(scope).ranks}
 
-    def average(table: dict[int, list[Row]], rank: int, column: str) -> float | None:
+    def of_rank(table: dict[int, list[Row]], rank: int, column: str) -> float | None:
         return mean(row[column] for row in table.get(rank, ()))
 
     hosts = {row["rank"]: row["host"] for row in scope.sources() if row["rank"] is not None}
@@ -88,13 +103,13 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
         RankTimes(
             rank,
             host,
-            average(steps, rank, "dur_ns"),
-            devices[rank].compute_ns if rank in devices else average(stages, rank, "computation_ns"),
-            average(stages, rank, "communication_alone_ns")
+            of_rank(steps, rank, "dur_ns"),
+            devices[rank].compute_ns if rank in devices else of_rank(stages, rank, "computation_ns"),
+            of_rank(stages, rank, "communication_alone_ns")
             if rank in stages or rank not in devices
             else devices[rank].exposed_communication_ns,
-            average(traffic, rank, "transfer_ns"),
-            average(traffic, rank, "wait_ns"),
+            of_rank(traffic, rank, "transfer_ns"),
+            of_rank(traffic, rank, "wait_ns"),
             peaks.get(rank),
             arithmetic.get(rank),
         )
@@ -104,12 +119,10 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
 
 def _estimated_traffic(scope: Scope) -> list[Row]:
     """A collective ends together on all ranks, so what one spends in it beyond the quickest is waiting."""
-    rows = scope.rows(
-        "op_step JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id",
-        "s.rank, s.id, t.step, coalesce(o.op_key, o.name) AS name, sum(t.total_ns) AS ns",
-        f"o.role = 'communication' AND {scope.counted('t.counted = 1')} GROUP BY 1, 2, 3, 4",
-        "",
-    )
+    spent = rollups.op_step
+    keys = (SOURCE.rank, SOURCE.id, spent.c.step, OP_KEY.label("name"))
+    query = scope.select_with_op(spent, *keys, sa.func.sum(spent.c.total_ns).label("ns"))
+    rows = scope.rows(query.where(OP.role == "communication", scope.counted(spent)).group_by(*keys))
     if len({row["rank"] for row in rows}) < 2:
         return []
     quickest = {
@@ -125,7 +138,7 @@ def _estimated_traffic(scope: Scope) -> list[Row]:
 
 
 def _links(scope: Scope) -> list[Link]:
-    rows = _steady(scope, scope.rows("link", "s.rank, t.*", "NOT t.is_average AND t.op_name IS NULL"))
+    rows = _per_step(scope, details.link)
     links = []
     for key, found in grouped(
         rows, lambda row: (row["rank"], row["src_rank"], row["dst_rank"], row["link_type"])

@@ -5,10 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
 
+import sqlalchemy as sa
+
+from profdb.db.tables import details, events, rollups, runs
 from profdb.db.units import bandwidth, duration, shortened, size
 from profdb.queries.analyses import cluster, ipu, memory, queues, tensors
 from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times
-from profdb.queries.analyses.scope import Scope, grouped, mean, percent
+from profdb.queries.scope import (
+    OP,
+    OP_KEY,
+    SOURCE,
+    Scope,
+    grouped,
+    mean,
+    percent,
+)
 
 # The part of a step from which each finding is worth a line.
 _INPUT, _COMMUNICATION, _IDLE, _COMPILING, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.02, 0.20, 0.60, 0.01
@@ -48,7 +59,7 @@ class _Diagnosis:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._devices = [times for times in device_times(scope) if times.step_ns]
-        self._step_ns = mean(row["dur_ns"] for row in scope.rows("step", "t.dur_ns", scope.counted(), ""))
+        self._step_ns = mean(row["dur_ns"] for row in scope.all(rollups.step, scope.counted(rollups.step)))
 
     def findings(self) -> Iterator[Finding]:
         checks = (self._loader, self._queues, self._ranks, self._device, self._operators, self._ipu)
@@ -60,9 +71,10 @@ class _Diagnosis:
                 )
 
     def _loader(self) -> Iterator[Finding]:
-        where = f"t.input_wait_ns IS NOT NULL AND t.dur_ns > 0 AND {self._scope.counted()}"
+        table = rollups.step_breakdown
+        where = (table.c.input_wait_ns.is_not(None), table.c.dur_ns > 0, self._scope.counted(table))
         lost = {}
-        for rank, steps in grouped(self._scope.rows("step_breakdown", "s.rank, t.*", where), "rank").items():
+        for rank, steps in grouped(self._scope.all(table, *where), "rank").items():
             # The host may wait for a batch while the device still has work. Only the idle part is lost.
             idle = [row["dur_ns"] - ((row["span_ns"] or 0) - (row["idle_ns"] or 0)) for row in steps]
             stalled = mean(max(0, min(row["input_wait_ns"], free)) for row, free in zip(steps, idle, strict=True)) or 0
@@ -161,7 +173,7 @@ class _Diagnosis:
                 exposed,
             )
         # Ascend's step trace times collectives apart from the tasks, and that time is not idle.
-        timed_apart = {row["rank"] for row in self._scope.rows("step_collective", "DISTINCT s.rank", "", "")}
+        timed_apart = self._scope.values(self._scope.select(details.step_collective, SOURCE.rank).distinct())
         ranks, idle = over(_IDLE, [0 if d.rank in timed_apart else unexplained_idle(d) for d in self._devices])
         if ranks:
             yield Finding(
@@ -176,10 +188,7 @@ class _Diagnosis:
 
     def _operators(self) -> Iterator[Finding]:
         host, _, kernels = operator_times(self._scope)
-        computing = {
-            row["name"]
-            for row in self._scope.rows("op", "DISTINCT coalesce(t.op_key, t.name) AS name", "t.role = 'compute'", "")
-        }
+        computing = set(self._scope.values(self._scope.select(events.op, OP_KEY).where(OP.role == "compute")))
         top = next((kernel for kernel in kernels if kernel.name in computing), None)
         if top and top.name and self._step_ns:
             share = top.time_ns / self._step_ns
@@ -195,14 +204,11 @@ class _Diagnosis:
                 )
         if not any(_COMPILER.match(operator.name or "") for operator in host):
             return
-        where = f"{self._scope.counted('t.counted = 1')} AND t.step IS NOT NULL AND o.name LIKE '%ompile%' GROUP BY 1"
-        joined = "op_step JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id"
+        table = rollups.op_step
+        query = self._scope.select_with_op(table, OP.name, sa.func.sum(table.c.total_ns).label("ns")).group_by(OP.name)
+        query = query.where(self._scope.counted(table), table.c.step.is_not(None), OP.name.contains("ompile"))
         steps = sum(source["counted_steps"] for source in self._scope.sources()) if self._scope.step is None else 1
-        spent = [
-            r["ns"] / steps
-            for r in self._scope.rows(joined, "o.name, sum(t.total_ns) AS ns", where, "")
-            if _COMPILER.match(r["name"])
-        ]
+        spent = [r["ns"] / steps for r in self._scope.rows(query) if _COMPILER.match(r["name"])]
         if self._step_ns and max(spent, default=0) > _COMPILING * self._step_ns:
             yield Finding(
                 "recompilation",
@@ -256,7 +262,7 @@ class _Diagnosis:
             )
 
     def _losses(self) -> Iterator[Finding]:
-        lost = self._scope.rows("problem", "s.rank, t.message", "t.severity = 'error'", "s.id, t.code")
+        lost = self._scope.all(runs.problem, runs.problem.c.severity == "error")
         if lost:
             yield Finding(
                 "lost_input",

@@ -2,8 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
-from profdb.queries.analyses.scope import Scope, grouped
+import sqlalchemy as sa
+
+from profdb.db.tables import details
+from profdb.queries.scope import (
+    SOURCE,
+    Query,
+    Scope,
+    grouped,
+)
+
+_EVENT, _TENSOR = details.ipu_event.c, details.ipu_tensor.c
 
 
 @dataclass(frozen=True)
@@ -30,12 +41,13 @@ class Ipu:
     modules: list[Module]
 
 
-def _only(scope: Scope, alias: str = "t") -> str:
-    return "1 = 1" if scope.step is None else f"{alias}.step = :step"
+def _events(scope: Scope, *columns: Any) -> Query:
+    query = scope.select(details.ipu_event, *columns).where(scope.at_step(details.ipu_event))
+    return query.order_by(SOURCE.rank, SOURCE.id, _EVENT.seq)
 
 
 def ipu(scope: Scope) -> Ipu:
-    events = scope.rows("ipu_event", "s.rank, t.ordinal, t.type, t.module, t.dur_ns", _only(scope))
+    events = scope.rows(_events(scope, SOURCE.rank, _EVENT.ordinal, _EVENT.type, _EVENT.module, _EVENT.dur_ns))
     modules, recompiled = [], set()
     for (rank, module), found in grouped(
         (e for e in events if e["module"]), lambda e: (e["rank"], e["module"])
@@ -47,12 +59,9 @@ def ipu(scope: Scope) -> Ipu:
             Module(rank, module, len(compiled), first_ns, again_ns, Counter(e["type"] for e in found)["EXECUTE"])
         )
         recompiled |= {module} if again else set()
-    moved = scope.rows(
-        "ipu_tensor JOIN ipu_event e ON e.source_id = t.source_id AND e.seq = t.event_seq",
-        "e.type, sum(t.size_bytes) AS size",
-        f"{_only(scope, 'e')} GROUP BY 1",
-        "",
-    )
+    query = scope.select(details.ipu_tensor, _EVENT.type, sa.func.sum(_TENSOR.size_bytes).label("size"))
+    query = query.join(details.ipu_event, (_EVENT.source_id == _TENSOR.source_id) & (_EVENT.seq == _TENSOR.event_seq))
+    moved = scope.rows(query.where(scope.at_step(details.ipu_event)).group_by(_EVENT.type))
     sizes = {row["type"]: row["size"] or 0 for row in moved}
     ends = [event["dur_ns"] or 0 for event in events if event["type"] == "COMPILE_END"]
     to_device, to_host = (sizes.get(f"{way}_TRANSFER", 0) for way in ("HOST_TO_DEVICE", "DEVICE_TO_HOST"))
@@ -60,4 +69,4 @@ def ipu(scope: Scope) -> Ipu:
 
 
 def records(scope: Scope) -> list[bytes]:
-    return [row["record"] for row in scope.rows("ipu_event", "t.record", _only(scope))]
+    return scope.values(_events(scope, _EVENT.record))

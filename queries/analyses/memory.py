@@ -1,11 +1,22 @@
 """What filled the device's memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.queries.analyses.scope import Scope, grouped, percent
+from profdb.db.tables import details
+from profdb.queries.scope import (
+    SOURCE,
+    Query,
+    Scope,
+    grouped,
+    percent,
+)
 
 CURVE_POINTS = 400
+_NODE, _SAMPLE = details.memory_node.c, details.memory_sample.c
 # The first of these that a rank has stands for its whole use.
 _WHOLE = ("PTA+GE", "MindSpore+GE", "PyTorch", "PTA", "MindSpore", "GE", "APP")
 
@@ -65,12 +76,16 @@ class Memory:
 
 def memory(scope: Scope, graph: int | None = None, node: int | None = None) -> Memory:
     components = _components(scope)
-    graphs = sorted({row["graph_id"] for row in scope.rows("memory_graph")})
+    graphs = sorted({row["graph_id"] for row in scope.all(details.memory_graph)})
     if graph is not None and graph not in graphs:
         raise NotFoundError(f"{scope.run.name} has no graph {graph}. It has {', '.join(map(str, graphs)) or 'none'}.")
     if node is not None and graph is None and len(graphs) != 1:
         raise UsageError(f"Name the node's graph too. {scope.run.name} has {', '.join(map(str, graphs)) or 'none'}.")
-    nodes = scope.rows("memory_node", "s.rank, t.graph_id, t.position, t.name, t.used_bytes")
+    nodes = scope.rows(
+        scope.select(details.memory_node, SOURCE.rank, *_NODE["graph_id", "position", "name", "used_bytes"]).order_by(
+            SOURCE.rank, SOURCE.id, _NODE.seq
+        )
+    )
     curve = [
         MemoryPoint(row["rank"], row["graph_id"], row["position"], row["name"], None, row["used_bytes"])
         for row in nodes
@@ -82,25 +97,28 @@ def memory(scope: Scope, graph: int | None = None, node: int | None = None) -> M
             raise NotFoundError(
                 f"The graph has no node {node}. Its nodes count from 0 to {len({p.node for p in curve}) - 1}."
             )
-        tensors = [
-            Tensor(**row)
-            for row in scope.rows(
-                "memory_tensor",
-                "s.rank, t.name, t.size_bytes, t.type, t.shape, t.data_type, t.first_position AS first_node, "
-                "t.last_position AS last_node",
-                "t.graph_id = :graph AND :node BETWEEN t.first_position AND t.last_position",
-                "s.rank, coalesce(t.size_bytes, 0) DESC, t.seq",
-                graph=graphs[0] if graph is None else graph,
-                node=node,
-            )
-        ]
+        tensors = _alive(scope, graphs[0] if graph is None else graph, node)
     curve += [point for whole in _wholes(components).values() for point in _over_time(scope, whole)]
     return Memory(per_rank(scope, components), components, curve, tensors)
 
 
+def _alive(scope: Scope, graph: int, node: int) -> list[Tensor]:
+    tensor = details.memory_tensor.c
+    query = scope.select(
+        details.memory_tensor,
+        SOURCE.rank,
+        *tensor["name", "size_bytes", "type", "shape", "data_type"],
+        tensor.first_position.label("first_node"),
+        tensor.last_position.label("last_node"),
+    ).where(tensor.graph_id == graph, tensor.first_position <= node, tensor.last_position >= node)
+    largest = sa.func.coalesce(tensor.size_bytes, 0).desc()
+    return [Tensor(**row) for row in scope.rows(query.order_by(SOURCE.rank, largest, tensor.seq))]
+
+
 def _components(scope: Scope) -> list[Component]:
-    peaks = "max(t.allocated_bytes) AS peak_allocated_bytes, max(t.reserved_bytes) AS peak_reserved_bytes"
-    rows = scope.rows("memory_sample", f"s.rank, t.component, t.device, {peaks}", "GROUP BY 1, 2, 3", "")
+    keys = (SOURCE.rank, _SAMPLE.component, _SAMPLE.device)
+    peaks = (sa.func.max(_SAMPLE[name]).label(f"peak_{name}") for name in ("allocated_bytes", "reserved_bytes"))
+    rows = scope.rows(scope.select(details.memory_sample, *keys, *peaks).group_by(*keys))
     found = [Component(**row) for row in rows if row["peak_allocated_bytes"] or row["peak_reserved_bytes"]]
     return sorted(found, key=lambda c: (c.rank, -(c.peak_reserved_bytes or c.peak_allocated_bytes or 0), c.component))
 
@@ -116,8 +134,9 @@ def _wholes(components: list[Component]) -> dict[int, Component]:
 def per_rank(scope: Scope, components: list[Component] | None = None) -> list[RankMemory]:
     wholes = _wholes(_components(scope) if components is None else components)
     names = ("peak_bytes", "capacity_bytes", "static_bytes", "allocations", "deallocations")
-    columns = ", ".join(f"max(t.{name}) AS {name}" for name in names)
-    stated = {row["rank"]: row for row in scope.rows("memory_summary", f"s.rank, {columns}", "GROUP BY 1", "")}
+    columns = (sa.func.max(details.memory_summary.c[name]).label(name) for name in names)
+    query = scope.select(details.memory_summary, SOURCE.rank, *columns).group_by(SOURCE.rank)
+    stated = {row["rank"]: row for row in scope.rows(query)}
     found = []
     for rank in sorted(stated.keys() | wholes.keys()):
         row, whole = stated.get(rank) or {"rank": rank, **dict.fromkeys(names)}, wholes.get(rank)
@@ -129,11 +148,13 @@ def per_rank(scope: Scope, components: list[Component] | None = None) -> list[Ra
 
 
 def _over_time(scope: Scope, whole: Component) -> list[MemoryPoint]:
-    where = "s.rank = :of AND t.component = :component AND coalesce(t.device, '') = :device"
-    values = {"of": whole.rank, "component": whole.component, "device": whole.device or ""}
-    (extent,) = scope.rows("memory_sample", "min(t.ts_ns) AS earliest, max(t.ts_ns) AS latest", where, "", **values)
-    used = "allocated_bytes" if whole.peak_allocated_bytes else "reserved_bytes"
-    stretches = {"earliest": extent["earliest"], "width": (extent["latest"] - extent["earliest"]) // CURVE_POINTS + 1}
-    columns = f"(t.ts_ns - :earliest) / :width, min(t.ts_ns) AS ts_ns, max(t.{used}) AS used"
-    rows = scope.rows("memory_sample", columns, f"{where} GROUP BY 1", "1", **values, **stretches)
+    def samples(*columns: Any) -> Query:
+        query = replace(scope, rank=whole.rank).select(details.memory_sample, *columns)
+        return query.where(_SAMPLE.component == whole.component, _SAMPLE.device.is_not_distinct_from(whole.device))
+
+    earliest, latest = scope.connection.execute(samples(sa.func.min(_SAMPLE.ts_ns), sa.func.max(_SAMPLE.ts_ns))).one()
+    used = _SAMPLE.allocated_bytes if whole.peak_allocated_bytes else _SAMPLE.reserved_bytes
+    stretch = ((_SAMPLE.ts_ns - earliest) // ((latest - earliest) // CURVE_POINTS + 1)).label("stretch")
+    query = samples(stretch, sa.func.min(_SAMPLE.ts_ns).label("ts_ns"), sa.func.max(used).label("used"))
+    rows = scope.rows(query.group_by("stretch").order_by("stretch"))
     return [MemoryPoint(whole.rank, None, None, None, row["ts_ns"], row["used"]) for row in rows]

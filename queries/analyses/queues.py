@@ -3,8 +3,20 @@
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 
-from profdb.queries.analyses.scope import Row, Scope, grouped, mean, percent
+import sqlalchemy as sa
+
+from profdb.db.tables import details
 from profdb.queries.rows import parsed
+from profdb.queries.scope import (
+    SOURCE,
+    Row,
+    Scope,
+    average,
+    count_of,
+    grouped,
+    mean,
+    percent,
+)
 
 STARVED_PERCENT = 70
 
@@ -88,20 +100,23 @@ def _bounds(first: int | None, last: int | None) -> dict[str, int]:
 
 
 def _uses(scope: Scope, first: int | None, last: int | None) -> list[QueueUse]:
-    within, bounds = "t.step BETWEEN :first AND :last", _bounds(first, last)
-    spent = scope.rows(
-        "queue_time", "s.rank, t.queue, t.phase, avg(1.0 * t.dur_ns) AS ns", f"{within} GROUP BY 1, 2, 3", "", **bounds
-    )
-    times = {(row["rank"], row["queue"], row["phase"]): row["ns"] for row in spent}
-    sampled = scope.rows(
-        "queue_sample",
-        "s.rank, t.queue, count(*) AS samples, sum(CASE WHEN t.size = 0 THEN 1 ELSE 0 END) AS empty, "
-        "sum(CASE WHEN t.size >= t.capacity THEN 1 WHEN t.capacity IS NOT NULL THEN 0 END) AS filled, "
-        "avg(1.0 * t.size) AS mean_size, max(t.capacity) AS capacity",
-        f"{within} GROUP BY 1, 2",
-        "1, 2",
-        **bounds,
-    )
+    bounds, time, sample = _bounds(first, last), details.queue_time.c, details.queue_sample.c
+    keys = (SOURCE.rank, time.queue, time.phase)
+    spent = scope.select(details.queue_time, *keys, average(time.dur_ns).label("ns")).group_by(*keys)
+    spent = spent.where(time.step.between(bounds["first"], bounds["last"]))
+    times = {(row["rank"], row["queue"], row["phase"]): row["ns"] for row in scope.rows(spent)}
+    is_full = sa.case((sample.size >= sample.capacity, 1), (sample.capacity.is_not(None), 0))
+    query = scope.select(
+        details.queue_sample,
+        SOURCE.rank,
+        sample.queue,
+        sa.func.count().label("samples"),
+        count_of(sample.size == 0).label("empty"),
+        sa.func.sum(is_full).label("filled"),
+        average(sample.size).label("mean_size"),
+        sa.func.max(sample.capacity).label("capacity"),
+    ).where(sample.step.between(bounds["first"], bounds["last"]))
+    sampled = scope.rows(query.group_by(SOURCE.rank, sample.queue).order_by(SOURCE.rank, sample.queue))
     return [
         QueueUse(
             **{name: value for name, value in row.items() if name != "filled"},
@@ -130,7 +145,7 @@ def slow_stage(uses: dict[str, QueueUse]) -> str | None:
 
 def _pipeline(scope: Scope) -> list[PipelineOperator]:
     found = []
-    for rows in grouped(scope.rows("pipeline_op"), "source_id").values():
+    for rows in grouped(scope.all(details.pipeline_op), "source_id").values():
         unseen = {row["op_id"]: row for row in rows}
         waiting = [(row["op_id"], 0) for row in reversed(rows) if row["parent_id"] not in unseen]
         while waiting:
@@ -156,12 +171,14 @@ def _slow_operator(operators: list[PipelineOperator]) -> str | None:
 
 
 def _ranks_with_cpu(scope: Scope) -> list[int]:
-    return [row["rank"] for row in scope.rows("cpu_sample", "DISTINCT s.rank", "t.seq = 0", "1")]
+    query = scope.select(details.cpu_sample, SOURCE.rank).where(details.cpu_sample.c.seq == 0)
+    return scope.values(query.distinct().order_by(SOURCE.rank))
 
 
 def _host_samples(scope: Scope) -> list[Row]:
     """One rank's samples of the queue between the pipeline and the device."""
-    rows = grouped(scope.rows("queue_sample", "t.*", "t.queue IN ('device_queue', 'dataset_iterator')"), "queue")
+    on_host = details.queue_sample.c.queue.in_(("device_queue", "dataset_iterator"))
+    rows = grouped(scope.all(details.queue_sample, on_host), "queue")
     return rows.get("device_queue") or rows.get("dataset_iterator", [])
 
 
@@ -171,7 +188,7 @@ def _cpu_use(scope: Scope, first: int | None, last: int | None) -> tuple[list[Cp
     times, bounds = [ts for ts, _ in batches], _bounds(first, last)
     steps: dict[tuple[int, int], int | None] = {}
     series: dict[tuple[int, str, int | None, str], list[float]] = {}
-    for row in scope.rows("cpu_sample"):
+    for row in scope.all(details.cpu_sample):
         place = bisect_right(times, row["ts_ns"]) if times and row["ts_ns"] is not None else None
         step = None if place is None else batches[place - 1][1] if place else 0
         values = series.setdefault((row["rank"], row["scope"], row["op_id"], row["metric"]), [])

@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.queries.analyses.scope import Row, Scope, grouped, mean
+from profdb.db.tables import details, rollups
+from profdb.queries.scope import (
+    SOURCE,
+    Row,
+    Scope,
+    grouped,
+    mean,
+)
 
 _PHASES = ("dur_ns", "iteration_interval_ns", "fp_and_bp_ns", "tail_ns", "all_reduce_ns")
 
@@ -35,13 +42,13 @@ class Steps:
 def steps(scope: Scope, unit: str = "ms") -> Steps:
     if unit not in ("ms", "cycles"):
         raise UsageError(f"The unit must be ms or cycles, not {unit[:40]!r}.")
-    only = "" if scope.step is None else "t.step = :step"
-    rows = scope.rows("step", "s.rank, s.cycle_khz, t.*", only, "s.rank, s.id, t.step")
+    query = scope.select(rollups.step, SOURCE.rank, SOURCE.cycle_khz, rollups.step).where(scope.at_step(rollups.step))
+    rows = scope.rows(query.order_by(SOURCE.rank, SOURCE.id, rollups.step.c.step))
     if unit == "cycles" and not all(row["cycle_khz"] for row in rows):
         raise NotFoundError(f"{scope.run.name} has steps that no cycle counter timed. Ask for ms.")
-    timed = scope.rows("step_breakdown", "t.source_id, t.step, t.communication_ns", only)
+    timed = scope.all(rollups.step_breakdown, scope.at_step(rollups.step_breakdown))
     communication = {(row["source_id"], row["step"]): row["communication_ns"] for row in timed}
-    collectives = scope.rows("step_collective", "t.source_id, t.step, t.start_ns, t.dur_ns", only)
+    collectives = scope.all(details.step_collective, scope.at_step(details.step_collective))
     communication |= {
         key: _union(found) for key, found in grouped(collectives, lambda r: (r["source_id"], r["step"])).items()
     }
@@ -57,7 +64,7 @@ def steps(scope: Scope, unit: str = "ms") -> Steps:
 
     averages = [
         times(rank, None, "average", [mean(column) for column in zip(*map(phases, counted), strict=True)], None)
-        for rank, counted in grouped((row for row in rows if row["counted"] or only), "rank").items()
+        for rank, counted in grouped((row for row in rows if row["counted"] or scope.step is not None), "rank").items()
     ]
     return Steps(unit, [times(r["rank"], r["step"], r["status"], phases(r), r["source_id"]) for r in rows], averages)
 

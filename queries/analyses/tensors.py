@@ -1,13 +1,20 @@
 """Which dumped tensor went NaN or infinite first, and on which rank."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+
+import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
-from profdb.queries.analyses.scope import Scope
+from profdb.db.tables import details
+from profdb.queries.scope import (
+    SOURCE,
+    Clause,
+    Scope,
+)
 
-_COLUMNS = "graph, op_name, op_type, output_slot, element_count, nan_count, inf_count, finite, ts_ns, seq"
-_IN_TIME_ORDER = "coalesce(t.ts_ns, 0), s.rank, s.id, t.seq"
+_TENSOR = details.tensor_stat.c
+_IN_TIME_ORDER = (sa.func.coalesce(_TENSOR.ts_ns, 0), SOURCE.rank, SOURCE.id, _TENSOR.seq)
 
 
 @dataclass(frozen=True)
@@ -48,27 +55,31 @@ def tensors(
         raise UsageError(f"The pattern is not a regular expression: {error}.") from None
     if limit < 0:
         raise UsageError(f"The limit must be 0 or more, not {limit}.")
-    counts = "count(*) AS dumped, count(t.finite) AS checked, sum(CASE WHEN NOT t.finite THEN 1 ELSE 0 END) AS bad"
+    keys = _TENSOR["op_name", "op_type", "output_slot"]
+    counts = (sa.func.count().label("dumped"), sa.func.count(_TENSOR.finite).label("checked"))
     outputs = [
         row
-        for row in scope.rows("tensor_stat", f"t.op_name, t.op_type, t.output_slot, {counts}", "GROUP BY 1, 2, 3", "")
+        for row in scope.rows(scope.select(details.tensor_stat, *keys, *counts).group_by(*keys))
         if (op_pattern.match(row["op_name"]) or op_pattern.match(row["op_type"] or "\0"))
         and output_pattern.match(f"{row['op_name']}:{row['output_slot']}")
     ]
     wanted = {(row["op_name"], row["op_type"], row["output_slot"]) for row in outputs}
 
-    def read(where: str, most: int | None) -> list[TensorHealth]:
-        columns = "s.rank, " + ", ".join(f"t.{name}" for name in _COLUMNS.split(", "))
-        order = _IN_TIME_ORDER + (f" LIMIT {min(most, 2**31)}" if most is not None and not (op or output) else "")
-        rows = scope.rows("tensor_stat", columns, where, order)
+    def read(where: Clause, most: int | None) -> list[TensorHealth]:
+        columns = (_TENSOR[field.name] for field in fields(TensorHealth) if field.name != "rank")
+        query = scope.select(details.tensor_stat, SOURCE.rank, *columns).where(where).order_by(*_IN_TIME_ORDER)
+        rows = scope.rows(query if most is None or op or output else query.limit(min(most, 2**31 - 1)))
         found = [row for row in rows if (row["op_name"], row["op_type"], row["output_slot"]) in wanted][:most]
-        for row in found:
-            row["finite"] = None if row["finite"] is None else bool(row["finite"])
         return [TensorHealth(**row) for row in found]
 
-    bad = read("NOT t.finite", None)
+    bad = read(~_TENSOR.finite, None)
     firsts = sorted({tensor.rank: tensor for tensor in reversed(bad)}.values(), key=lambda tensor: tensor.rank)
     dumped, checked = (sum(row[name] for row in outputs) for name in ("dumped", "checked"))
     return Tensors(
-        dumped, dumped - checked, len(bad), next(iter(bad), None), firsts, bad[:limit] if only_bad else read("", limit)
+        dumped,
+        dumped - checked,
+        len(bad),
+        next(iter(bad), None),
+        firsts,
+        bad[:limit] if only_bad else read(sa.true(), limit),
     )

@@ -1,15 +1,26 @@
 """A stretch of a run's timeline at a given width: the slices that can be seen, and the rest merged to the pixel."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import sqlalchemy as sa
 
 from profdb.db.columns import Ints
 from profdb.db.errors import UsageError
-from profdb.queries.analyses.scope import Row, Scope, grouped
-from profdb.queries.rows import fetch
+from profdb.db.tables import events
+from profdb.queries.scope import (
+    OP,
+    SOURCE,
+    Query,
+    Row,
+    Scope,
+    by_id,
+    grouped,
+)
 
 MOST_RANKS = 4
+_SLICE = events.slice_.c
 _MOST_SLICES_READ = 100_000
 _MOST_BARS = 3000
 _MOST_LANES = 12
@@ -75,52 +86,38 @@ def window(scope: Scope, start_ns: int, end_ns: int | None, pixels: int) -> Wind
     return replace(found, tracks=[track for source in shown for track in _tracks(scope, source, found, len(shown))])
 
 
-def _ints(scope: Scope, sql: str, width: int, **values: int) -> Ints:
-    # Only our own integers enter this SQL, and it goes to the driver as it is, which halves the time per row.
-    cursor = scope.connection.connection.cursor()
-    cursor.execute(sql.format(**{name: int(value) for name, value in values.items()}))
-    return np.array(cursor.fetchall(), np.int64).reshape(-1, width)
+def _ints(scope: Scope, query: "Query | sa.CompoundSelect[Any]") -> Ints:
+    # Straight from the driver's cursor, which halves the time per row.
+    with scope.connection.execute(query) as result:
+        return np.array(result.cursor.fetchall(), np.int64).reshape(-1, len(query.selected_columns))
+
+
+def _slices(source_id: int, first_start: int, last_start: int) -> Query:
+    query = sa.select(_SLICE.start_ns, sa.func.coalesce(_SLICE.dur_ns, 0), _SLICE.site_id, _SLICE.seq)
+    return query.where(_SLICE.source_id == source_id, _SLICE.start_ns.between(first_start, last_start))
 
 
 def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track]:
     first, last = view.origin_ns + view.start_ns, view.origin_ns + view.end_ns
-    sites = {
-        row["id"]: row
-        for row in fetch(
-            scope.connection,
-            "SELECT c.id, c.track_id, o.name, o.kind, k.process, k.thread FROM site c "
-            "JOIN op o ON o.source_id = c.source_id AND o.id = c.op_id "
-            "JOIN track k ON k.source_id = c.source_id AND k.id = c.track_id WHERE c.source_id = :source AND "
-            "c.slices > 0",
-            source=source["id"],
-        )
-    }
-    blocks = _ints(
-        scope,
-        "SELECT track_id, start_ns, last_start_ns, slices, top_start_ns, top_dur_ns, top_site_id, top_seq "
-        "FROM slice_block "
-        "WHERE source_id = {source} AND start_ns <= {last} AND end_ns >= {first} ORDER BY seq",
-        8,
-        source=source["id"],
-        first=first,
-        last=last,
-    )
+    site, track, block = events.site.c, events.track.c, events.slice_block.c
+    named = scope.select_with_op(events.site, site.id, site.track_id, OP.name, OP.kind, track.process, track.thread)
+    named = named.join(events.track, by_id(events.track, site.track_id))
+    sites = {row["id"]: row for row in scope.rows(named.where(SOURCE.id == source["id"], site.slices > 0))}
+    overview = sa.select(
+        *block["track_id", "start_ns", "last_start_ns", "slices"],
+        *block["top_start_ns", "top_dur_ns", "top_site_id", "top_seq"],
+    ).where(block.source_id == source["id"], block.start_ns <= last, block.end_ns >= first)
+    blocks = _ints(scope, overview.order_by(block.seq))
     within = blocks[blocks[:, 2] >= first]
     if within[:, 3].sum() * sources > _MOST_SLICES_READ:
         slices, stretches = blocks[:, 4:], within[:, :3]
     else:
         # Slices that began before the window and reach into it lie in the few blocks that end after its start.
         earlier = {(start, end) for start, end in blocks[blocks[:, 1] < first][-_BLOCKS_LOOKED_BACK:, 1:3].tolist()}
-        select = "SELECT start_ns, coalesce(dur_ns, 0), site_id, seq FROM slice WHERE source_id = {source}"
-        select += " AND start_ns BETWEEN "
-        parts = [
-            f"{select}{start} AND {min(end, first - 1)} AND start_ns + dur_ns >= {{first}}" for start, end in earlier
-        ]
-        sql = " UNION ALL ".join([*parts, select + "{first} AND {last}"])
-        slices, stretches = (
-            _ints(scope, sql, 4, source=source["id"], first=first, last=last),
-            np.zeros((0, 3), np.int64),
-        )
+        reaches_in = _SLICE.start_ns + _SLICE.dur_ns >= first
+        parts = [_slices(source["id"], start, min(end, first - 1)).where(reaches_in) for start, end in earlier]
+        slices = _ints(scope, sa.union_all(*parts, _slices(source["id"], first, last)))
+        stretches = np.zeros((0, 3), np.int64)
     slices = slices[np.unique(slices[:, 3], return_index=True)[1]]
     slices = slices[(slices[:, 0] <= last) & (slices[:, 0] + slices[:, 1] >= first)]
 

@@ -1,8 +1,16 @@
 """How much arithmetic a run did, and what its timeline holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from profdb.queries.analyses.scope import Scope
+import sqlalchemy as sa
+
+from profdb.db.tables import details, events
+from profdb.queries.scope import (
+    OP,
+    SOURCE,
+    Scope,
+    by_id,
+)
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,7 @@ class Flops:
 
 
 def flops(scope: Scope) -> Flops:
-    rows = scope.rows("flops", "s.rank, t.name, t.mflops, t.gflops_per_s, t.utilization_percent")
-    counts = [FlopsCount(**row) for row in rows]
+    counts = [FlopsCount(*(row[field.name] for field in fields(FlopsCount))) for row in scope.all(details.flops)]
     operators = sorted((count for count in counts if count.name is not None), key=lambda count: -(count.mflops or 0))
     return Flops([count for count in counts if count.name is None], operators)
 
@@ -46,12 +53,18 @@ class TimelineSummary:
 
 
 def timeline_summary(scope: Scope) -> TimelineSummary:
+    site, track = events.site.c, events.track.c
+    total = sa.func.sum(site.total_ns).label("total_ns")
+    query = scope.select_with_op(
+        events.site,
+        SOURCE.rank,
+        OP.kind,
+        sa.func.sum(site.slices).label("slices"),
+        sa.func.count(sa.func.nullif(OP.name, "").distinct()).label("operators"),
+        sa.func.count((track.pid + " " + track.tid).distinct()).label("tracks"),
+        total,
+    ).join(events.track, by_id(events.track, site.track_id))
     rows = scope.rows(
-        "site JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id "
-        "JOIN track k ON k.source_id = t.source_id AND k.id = t.track_id",
-        "s.rank, o.kind, sum(t.slices) AS slices, count(DISTINCT nullif(o.name, '')) AS operators, "
-        "count(DISTINCT k.pid || ' ' || k.tid) AS tracks, sum(t.total_ns) AS total_ns",
-        "t.slices > 0 GROUP BY 1, 2",
-        "1, 6 DESC, 2",
+        query.where(site.slices > 0).group_by(SOURCE.rank, OP.kind).order_by(SOURCE.rank, total.desc(), OP.kind)
     )
     return TimelineSummary([KindSummary(**row) for row in rows])

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError
 from profdb.db.views import VIEWS
-from profdb.queries.analyses.scope import Row, Scope
+from profdb.queries.scope import Row, Scope
 
 
 @dataclass(frozen=True)

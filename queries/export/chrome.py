@@ -8,10 +8,16 @@ import msgspec
 import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
+from profdb.db.tables import events, rollups
 from profdb.db.views import VIEWS
-from profdb.queries.analyses.scope import Row, Scope, grouped
 from profdb.queries.export import Exported, Selection, chosen_sources, clauses, stream
 from profdb.queries.rows import parsed
+from profdb.queries.scope import (
+    SOURCE,
+    Row,
+    Scope,
+    grouped,
+)
 
 _ARGUMENTS = {
     "correlation": "correlation",
@@ -33,9 +39,11 @@ def _microseconds(ns: int) -> msgspec.Raw:
 def write_chrome(scope: Scope, selection: Selection, file: IO[bytes], max_bytes: int | None) -> Exported:
     """Under a size limit each source gets an equal share, and keeps its earliest slices."""
     sources = chosen_sources(scope, selection)
-    steps = scope.rows("step_breakdown", "t.source_id, t.step, t.status, t.dur_ns", "t.step IS NOT NULL")
+    covered = rollups.step_breakdown.c
+    query = scope.select(rollups.step_breakdown, *covered["source_id", "step", "status", "dur_ns"])
+    steps = scope.rows(query.where(covered.step.is_not(None)).order_by(covered.source_id, covered.seq))
     steps_of = grouped((row for row in steps if not selection.steps or row["step"] in selection.steps), "source_id")
-    tracked = {row["source_id"] for row in scope.rows("site", "DISTINCT t.source_id", "", "")}
+    tracked = set(scope.values(scope.select(events.site, SOURCE.id).distinct()))
     sources = [source for source in sources if source["id"] in tracked]
     # Viewers hold times in doubles, which lose the nanoseconds of an epoch time.
     base_ns = max(0, min((s["start_ns"] for s in sources if s["start_ns"] is not None), default=0))

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.views import VIEWS, Field
-from profdb.queries.analyses.scope import Scope
 from profdb.queries.export import Exported, Selection, chosen_sources, stream
+from profdb.queries.scope import Scope
 
 _ROWS_PER_GROUP = 100_000
 # The first two are `v_slice_args` again, and the last is about pairs of runs.

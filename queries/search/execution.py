@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db.backend import Backend
+from profdb.db.backends.base import Backend
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.db.tables import events, runs
 from profdb.db.views import VIEWS, Field, View
@@ -64,7 +64,7 @@ def _vendor_rows(view: View, backend: Backend, run: RunRef) -> tuple[sa.FromClau
     fields = (*view.fields, *tie_breaks)
     # FLOPs and FLOPS are one name to SQLite, so the columns go by their place.
     numbered = replace(view, fields=tuple(replace(field, name=f"c{place}") for place, field in enumerate(fields)))
-    inner = sa.text(numbered.select(backend.name)).bindparams(run_id=run.id).columns(*numbered.typed_columns).subquery()
+    inner = sa.text(numbered.select(backend)).bindparams(run_id=run.id).columns(*numbered.typed_columns).subquery()
     return inner, fields
 
 

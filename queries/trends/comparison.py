@@ -5,12 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
+from profdb.db.tables import events
 from profdb.db.units import duration
+from profdb.db.words import STALE
+from profdb.ingest.reader.kinds import HOST_KINDS
 from profdb.queries import runs
 from profdb.queries.analyses import memory
-from profdb.queries.analyses.breakdown import HOST_KINDS
-from profdb.queries.analyses.scope import Scope, grouped, percent
 from profdb.queries.runs import RunRef
+from profdb.queries.scope import (
+    OP,
+    OP_KEY,
+    Scope,
+    grouped,
+    percent,
+)
 from profdb.queries.trends import history, profile, setups, statistics
 from profdb.queries.trends.profile import Key, Profile
 from profdb.queries.trends.setups import Difference
@@ -153,6 +161,7 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef) -> Comparison:
 
 def _warnings(described: list[runs.Run]) -> list[str]:
     notes = [f"{run.run} is incomplete." for run in described if run.status != "complete"]
+    notes += [f"{run.run} is stale. {STALE[run.stale]}" for run in described if run.stale]
     return notes + [
         f"{run.run} lost input at ingest, so its totals may be low." for run in described if run.damaged_sources
     ]
@@ -256,13 +265,13 @@ def _largest_first(changes: list[Change]) -> list[Change]:
 
 
 def _with_shapes(scopes: list[Scope], changes: list[Change]) -> list[Change]:
-    columns, joined = (
-        "DISTINCT o.kind, coalesce(o.op_key, o.name) AS key, t.shapes",
-        "site JOIN op o ON o.source_id = t.source_id AND o.id = t.op_id",
-    )
+    shapes = events.site.c.shapes
+    columns = (OP.kind, OP_KEY.label("key"), shapes)
     old, new = (
         {key: {row["shapes"] for row in rows} for key, rows in grouped(found, lambda r: (r["kind"], r["key"])).items()}
-        for found in (scope.rows(joined, columns, "t.shapes IS NOT NULL", "") for scope in scopes)
+        for found in (
+            s.rows(s.select_with_op(events.site, *columns).where(shapes.is_not(None)).distinct()) for s in scopes
+        )
     )
 
     def listed(shapes: set[str]) -> str:

@@ -11,10 +11,15 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
+from profdb.db.tables import rollups
 from profdb.queries import runs
 from profdb.queries.analyses import memory
-from profdb.queries.analyses.scope import Scope, percent
 from profdb.queries.runs import Run, RunRef
+from profdb.queries.scope import (
+    Scope,
+    average,
+    percent,
+)
 from profdb.queries.trends import history, setups, statistics
 from profdb.queries.trends.statistics import FEWEST_SAMPLES, Floats
 
@@ -98,16 +103,18 @@ def check(connection: sa.Connection, run: RunRef, base: RunRef | None, limits: T
                 if this.workload
                 else "it has no workload"
             )
-            return inconclusive(
-                f"There is no baseline: {have}, and {FEWEST_SAMPLES} are needed. Or name one with --baseline."
-            )
+            others = runs.list_runs(connection, runs.RunFilter(this.workload), limits.baseline_runs)
+            advice = setups.METHOD_ADVICE if any(r.stale for r in others) else "Or name one with --baseline."
+            return inconclusive(f"There is no baseline: {have}, and {FEWEST_SAMPLES} are needed. {advice}")
     else:
         other, times = runs.describe(connection, base.name), history.step_times(connection, [base.id])
         known = setups.setups(connection, [base.id, run.id])
         if not history.is_sound(other) or other.excluded or not times:
             return inconclusive(f"The baseline {base.name} is incomplete, damaged, excluded or without steps.")
         if unlike := setups.unlike(known[base.id], known[run.id]):
-            return inconclusive(f"The baseline is unlike the run in {', '.join(d.what for d in unlike)}.")
+            names = [difference.what for difference in unlike]
+            advice = f" {setups.METHOD_ADVICE}" if setups.METHOD in names else ""
+            return inconclusive(f"The baseline is unlike the run in {', '.join(names)}.{advice}")
         baseline = [(other, base.id, times[base.id])]
 
     judge = _Judge(connection, run, baseline, limits)
@@ -140,10 +147,9 @@ class _Judge:
             self.single_error = float(statistics.welch(steps[0][None], steps[1][None], noise).error[0]) / time
 
     def _steps(self, run: RunRef) -> Floats:
-        rows = Scope(self._connection, run).rows(
-            "step", "avg(1.0 * t.dur_ns) AS ns", "t.counted AND t.dur_ns >= 0 GROUP BY t.step", ""
-        )
-        found = np.array([row["ns"] for row in rows], np.float64)
+        scope, step = Scope(self._connection, run), rollups.step.c
+        query = scope.select(rollups.step, average(step.dur_ns)).where(step.counted, step.dur_ns >= 0)
+        found = np.array(scope.values(query.group_by(step.step)), np.float64)
         kept: Floats = found[statistics.inliers(found)]
         return kept
 

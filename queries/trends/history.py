@@ -11,14 +11,15 @@ import sqlalchemy as sa
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.names import check_text
 from profdb.db.tables import details, events, rollups, runs
-from profdb.queries.analyses.breakdown import HOST_KINDS
-from profdb.queries.analyses.scope import percent
+from profdb.ingest.reader.kinds import HOST_KINDS, kind_of
 from profdb.queries.runs import Run, RunFilter, list_runs
+from profdb.queries.scope import grouped, percent
 from profdb.queries.trends import setups, statistics
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.setups import Difference
 
-BUILT_IN = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns", "peak_memory_bytes")
+_TIMES = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns")
+BUILT_IN = (*_TIMES, "peak_memory_bytes")
 _RUNS_BESIDE_A_CHANGE = 5
 _RUNS_FOR_NOISE = 20
 _MOVERS = 3
@@ -32,6 +33,8 @@ class Point:
     started_at: datetime
     commit_sha: str | None
     value: float
+    method: str | None = None
+    """The versions of profdb's code that measured it. Only points of one method are compared."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class History:
     change_points: list[ChangePoint]
     left_out: list[str]
     """Runs that are excluded, incomplete or damaged, or that lack the metric."""
+
+    @property
+    def method_note(self) -> str | None:
+        firsts = [points[0].run for points in grouped(self.points, lambda point: point.method).values()]
+        if len(firsts) < 2:
+            return None
+        return f"profdb measures in another way from {firsts[1]} on, and looks for no change across that. " + (
+            setups.METHOD_ADVICE
+        )
 
 
 def is_sound(run: Run) -> bool:
@@ -114,7 +126,7 @@ def operator_times(connection: sa.Connection, ids: RunIds, key: str | None = Non
 
 def leading_kinds(keys: set[Key]) -> set[Key]:
     """On a run with device work, host operators mostly wait for it and move with it."""
-    device = {key for key in keys if key[0] in ("kernel", "aicore", "xla_op", "gpu_memcpy", "gpu_memset")}
+    device = {key for key in keys if kind_of(key[0]).role or key[0] == "xla_op"}
     return {key for key in keys if key[0] == "input"} | (device or {key for key in keys if key[0] in HOST_KINDS})
 
 
@@ -141,10 +153,15 @@ def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, op
             choices = ", ".join([*BUILT_IN, *sorted({name for run in listed for name in run.metrics})])
             raise NotFoundError(f"No run of {chosen.workload} has {metric!r}. The metrics are {choices}.")
     kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
-    points = [Point(run.run, run.started_at, run.commit_sha, values[ids[run.run]]) for run in kept]
-    edges = [0, *statistics.change_points([point.value for point in points]), len(points)]
-    levels = [points[first:end] for first, end in pairwise(edges)]
-    changes = [_change(connection, ids, before, after) for before, after in pairwise(levels)]
+    methods = setups.methods(connection, selected) if operator or metric in _TIMES else {}
+    points = [Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run])) for r in kept]
+    changes = []
+    for alike in grouped(points, lambda point: point.method).values():
+        edges = [0, *statistics.change_points([point.value for point in alike]), len(alike)]
+        levels = [alike[first:end] for first, end in pairwise(edges)]
+        changes += [_change(connection, ids, before, after) for before, after in pairwise(levels)]
+    places = {point.run: place for place, point in enumerate(points)}
+    changes.sort(key=lambda change: places[change.first_run])
     shown = {run.run for run in kept}
     return History(chosen.workload or "", metric, points, changes, [run.run for run in listed if run.run not in shown])
 

@@ -6,7 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from profdb.queries.analyses.scope import Row, Scope, grouped
+from profdb.db.tables import events, rollups
+from profdb.queries.scope import (
+    OP,
+    OP_KEY,
+    SOURCE,
+    Row,
+    Scope,
+    grouped,
+    is_counted,
+)
 from profdb.queries.trends.statistics import Floats
 
 Key = tuple[str, str]
@@ -58,15 +67,15 @@ def _means(rows: list[Row], column: str) -> Floats:
 
 
 def load(scope: Scope) -> Profile:
-    steps = scope.rows(
-        "step", "s.rank, t.source_id, t.step, t.dur_ns", "t.counted AND t.dur_ns IS NOT NULL", "s.rank, s.id, t.step"
-    )
-    covered = scope.rows("step_breakdown", "s.rank, s.format, t.*", "t.counted")
+    steps = scope.all(rollups.step, rollups.step.c.counted, rollups.step.c.dur_ns.is_not(None))
+    table = rollups.step_breakdown
+    query = scope.select(table, SOURCE.rank, SOURCE.format, table).where(table.c.counted)
+    covered = scope.rows(query.order_by(SOURCE.rank, *table.primary_key))
     profile = Profile(_means(steps, "dur_ns"))
     if working := [row for row in covered if row["span_ns"] is not None and row["dur_ns"] is not None]:
         names = ("dur_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "input_wait_ns")
         profile.device = {name: _means(working, name) for name in names}
-    ops = scope.rows("op", "t.source_id, t.id, t.kind, coalesce(t.op_key, t.name) AS key, t.role", "", "")
+    ops = scope.rows(scope.select(events.op, OP.source_id, OP.id, OP.kind, OP_KEY.label("key"), OP.role))
     described = {(row["source_id"], row["id"]): row for row in ops}
     for source_format, of_format in grouped(covered, "format").items():
         profile.series.append(_series(scope, source_format, of_format, described))
@@ -77,7 +86,7 @@ def load(scope: Scope) -> Profile:
 def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tuple[int, int], Row]) -> Series:
     places = _samples(covered)
     ranks = np.bincount(list(places.values()))
-    columns = "t.source_id, t.step, t.op_id, t.launched_by_op_id, t.self_ns, t.calls"
+    columns = rollups.op_step.c["source_id", "step", "op_id", "launched_by_op_id", "self_ns", "calls"]
     rows: dict[tuple[str, str, str | None, str | None], int] = {}
 
     @cache
@@ -85,10 +94,10 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
         op, launcher = ops[source_id, op_id], ops.get((source_id, launcher_id))
         return rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
 
-    stored = scope.select("op_step", columns, "t.counted = 1 AND s.format = :format", "", format=source_format)
+    stored = scope.select(rollups.op_step, *columns).where(is_counted(rollups.op_step), SOURCE.format == source_format)
     cells = [
         (row_of(source_id, op_id, launcher_id), places[source_id, step], self_ns, count)
-        for source_id, step, op_id, launcher_id, self_ns, count in stored.all()
+        for source_id, step, op_id, launcher_id, self_ns, count in scope.connection.execute(stored).all()
     ]
     time, calls = np.zeros((len(rows), len(ranks))), np.zeros((len(rows), len(ranks)))
     found = np.array(cells, np.int64).reshape(-1, 4).T
@@ -100,7 +109,7 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
 
 
 def _averages(scope: Scope, ops: dict[tuple[int, int], Row]) -> list[Series]:
-    rows = scope.rows("op_stat", "s.rank, t.source_id, t.op_id, t.avg_ns", "s.slices = 0 AND t.avg_ns IS NOT NULL", "")
+    rows = scope.all(rollups.op_stat, SOURCE.slices == 0, rollups.op_stat.c.avg_ns.is_not(None))
     found = grouped(rows, lambda row: tuple(ops[row["source_id"], row["op_id"]][c] for c in ("kind", "key", "role")))
     if not found:
         return []

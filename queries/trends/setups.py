@@ -1,4 +1,4 @@
-"""What makes two runs alike: their devices, their ranks and their profiler's settings."""
+"""What makes two runs alike: their devices, their ranks, their profiler's settings, and how profdb timed them."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ _SOURCE, _SETTING = runs.source.c, runs.setting.c
 _HARMLESS = ("profiler.schedule.", "profiler.export_type", "profiler.data_simplification", "profiler.on_trace_ready")
 
 Setup = dict[str, str]
+METHOD = "method"
+METHOD_ADVICE = "`profdb db rebuild`, or else `profdb ingest --force`, brings older runs to today's method."
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
     sizes = sa.select(_SOURCE.run_id, sa.func.max(_SOURCE.world_size), sa.func.count(_SOURCE.rank.distinct()))
     for run_id, world_size, ranks in connection.execute(sizes.where(*loaded).group_by(_SOURCE.run_id)):
         values[run_id] = {"world size": {str(world_size or ranks)}}
+    for run_id, method in methods(connection, run_ids).items():
+        values[run_id][METHOD] = {method}
     models = sa.select(_SOURCE.run_id, sa.literal("device"), _SOURCE.device_model).where(
         _SOURCE.device_model.is_not(None)
     )
@@ -38,6 +42,16 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
             if not key.startswith(_HARMLESS) and value not in ("0", "false"):
                 values[run_id].setdefault(key, set()).add(value)
     return {run_id: {key: ", ".join(sorted(v)) for key, v in found.items()} for run_id, found in values.items()}
+
+
+def methods(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, str]:
+    """The versions of profdb's own code that a run's times depend on."""
+    query = sa.select(*_SOURCE["run_id", "rollup_version", "format", "timed_as_version"]).distinct()
+    query = query.where(_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")))
+    parts: dict[int, set[str]] = {}
+    for run_id, rollup, name, reader in connection.execute(query):
+        parts.setdefault(run_id, set()).update([f"roll-ups {rollup}"], [f"{name} reader {reader}"] * (reader > 1))
+    return {run_id: ", ".join(sorted(found)) for run_id, found in parts.items()}
 
 
 def differences(

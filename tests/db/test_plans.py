@@ -1,8 +1,10 @@
 """The searches that must stay quick on a large store use a key, and never read a whole table of facts."""
 
 import re
+from functools import partial
 
 import pytest
+import releases
 import sqlalchemy as sa
 
 import profdb
@@ -70,3 +72,28 @@ def test_the_check_notices_a_whole_scan(store):
             connection.exec_driver_sql("SELECT max(dur_ns) + 1 FROM slice t WHERE step > 1 GROUP BY step")
 
     assert whole_scans(store, count_slices)[0]
+
+
+JOINS = [
+    "v_launch l join v_slice s on s.id = l.slice_id",
+    "v_slice s join v_launch l on l.slice_id = s.id",
+    "v_slice s join v_launch l on l.source_id = s.source_id and l.operator_id = s.id",
+    "v_slice p join v_slice s on s.parent_id = p.id",
+    "v_slice s join v_slice_args p on p.id = s.parent_id and p.run = s.run",
+    "v_slice s where exists (select 1 from v_slice c where c.parent_id = s.id)",
+    "v_slice s where s.name = (select p.name from v_slice p where p.id = s.parent_id)",
+]
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_a_join_by_id_takes_a_few_steps_for_each_slice(make_url, tmp_path, join):
+    """SQLite counts the steps of its machine. A join that scans takes thousands for each slice here."""
+    with profdb.connect(make_url("sqlite")) as db:
+        write_trace(tmp_path / "t.json", Job(steps=10, layers=8))
+        slices = db.ingest(tmp_path / "t.json", run="r").sources[0].slices
+    for only in ("", f" {'and' if 'where' in join else 'where'} s.run = 'r'"):
+        with releases.connect(db.address) as connection:
+            thousands = []
+            connection.set_progress_handler(partial(thousands.append, 1), 1000)
+            connection.execute(f"select count(*) from {join}{only}").fetchall()
+        assert 0 < len(thousands) * 1000 < 200 * slices

@@ -7,9 +7,10 @@ from alembic.migration import MigrationContext
 from inputs import span, trace, value
 
 import profdb
-from profdb.db.postgresql import is_partition
-from profdb.db.store import FORMAT_VERSION, Store
+from profdb.db.backends.postgresql import is_partition
+from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
+from profdb.db.versions import FORMAT_VERSION
 from profdb.db.views import VIEWS
 
 
@@ -31,11 +32,20 @@ def change(url, statement):
     store.close()
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
 def test_migrations_and_models_agree(db, url, tmp_path):
     db.ingest(trace(tmp_path / "t.json", [span("a", 1, 2)]))
     assert differences(url) == []
     change(url, sa.text("ALTER TABLE run ADD COLUMN stray INTEGER"))
     assert len(differences(url)) == 1
+
+
+def test_sqlites_tables_keep_what_alembic_does_not_compare(lite):
+    made = dict(lite.sql("select name, sql from sqlite_master").rows)
+    for name, table in metadata.tables.items():
+        options = table.dialect_options["sqlite"]
+        assert ("AUTOINCREMENT" in made[name]) == options["autoincrement"], name
+        assert ("WITHOUT ROWID" in made[name]) != options["with_rowid"], name
 
 
 def test_every_view_has_its_declared_and_documented_columns(db):

@@ -5,7 +5,7 @@ import struct
 import pytest
 from inputs import everything, hwts_records, problems, rows, span, value, write
 
-from profdb.ingest.ascend import records
+from profdb.ingest.formats.ascend import records
 
 LOG = "hwts.log.data.45.dev.profiler_default_tag.1.slice_{}"
 TASKS = "Framework.host.vm.task_desc_info.1.slice_0"

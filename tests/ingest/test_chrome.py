@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from inputs import everything, launch, problems, rows, span, step, trace, value, write
 
-from profdb.ingest.chrome import pieces, reader
-from profdb.ingest.chrome.numbers import lift
-from profdb.ingest.digits import PADDING
+from profdb.ingest.reader.chrome import pieces, reader
+from profdb.ingest.reader.chrome.digits import PADDING
+from profdb.ingest.reader.chrome.numbers import lift
 from profdb.samples.pytorch import Job, write_trace
 
 GOOD = '{"ph":"X","name":"good","pid":1,"tid":1,"ts":1,"dur":2}'
@@ -79,6 +79,22 @@ def test_keys_that_only_look_like_the_events_own_stay_in_its_arguments(db, tmp_p
         db.ingest(write(tmp_path / f"{run}.json", text))
         stored = [(s["start_ns"], s["dur_ns"], s["correlation"], s["args"]) for s in db.search(run, "slice_args")]
         assert stored == [(1000, 2000, 4, given_args)] * 2
+
+
+def test_an_argument_and_the_events_own_key_of_that_name_are_both_kept(db, tmp_path):
+    at = {"pid": 1, "tid": 1}
+    events = [
+        span("a", 0, 1, tts="mine") | {"tts": 5},
+        {"ph": "B", "name": "b", "ts": 2, "args": {"x": 1, "same": 0}, **at},
+        {"ph": "E", "ts": 3, "args": {"x": 2, "same": 0}, **at},
+        {"ph": "b", "name": "c", "ts": 4, "id": "upload", "args": {"id": "mine"}, **at},
+    ]
+    db.ingest(write(tmp_path / "t.json", events))
+    assert [row["args"] for row in db.search("t", "slice_args")] == [
+        {"tts": "mine", "event.tts": 5},
+        {"x": 2, "begin.x": 1, "same": 0},
+        {"id": "mine", "event.id": "upload"},
+    ]
 
 
 def test_per_event_ids_go_to_columns_so_that_arguments_are_stored_once(lite, tmp_path):
@@ -245,8 +261,8 @@ def test_workers_give_the_rows_of_one_process(db, tmp_path, monkeypatch):
     db.ingest(tmp_path / "t.json", run="one", jobs=1)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
     monkeypatch.setattr(reader, "PARALLEL_FROM_BYTES", 0)
-    monkeypatch.setattr("profdb.ingest.overlap.FROM_SLICES", 0)
-    monkeypatch.setattr("profdb.ingest.chrome.decoder._REMEMBERED_TEMPLATES", 50)
+    monkeypatch.setattr("profdb.ingest.pipeline.overlap.FROM_SLICES", 0)
+    monkeypatch.setattr("profdb.ingest.reader.chrome.decoder._REMEMBERED_TEMPLATES", 50)
     db.ingest(tmp_path / "t.json", run="three", jobs=3)
     assert everything(db, "three") == everything(db, "one")
 

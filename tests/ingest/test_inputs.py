@@ -13,12 +13,12 @@ import tarfile
 import zipfile
 
 import pytest
-import zstandard
 from inputs import everything, rows, span, trace, write
 from specimens import lay_out
 
 import profdb
-from profdb.ingest import limits
+from profdb.ingest.files import limits
+from profdb.ingest.files.file import zstd
 from profdb.samples import pytorch
 
 TRACE = json.dumps([span("a", 0, 5)]).encode()
@@ -33,9 +33,16 @@ def test_an_archive_gives_its_folders_rows(lite, tmp_path, form):
     assert everything(lite, "packed", OF_THE_FILE) == everything(lite, "folder", OF_THE_FILE)
 
 
-def test_zstd(lite, tmp_path):
-    assert lite.ingest(write(tmp_path / "t.json.zst", zstandard.compress(TRACE)), run="r").ok
-    assert rows(lite, "select name, dur_ns from v_slice") == [("a", 5000)]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress], ids=["gzip", "zstd"])
+def test_a_compressed_stream_of_several_parts_is_read_up_to_its_cut(lite, tmp_path, compress, encoding):
+    text = json.dumps([span(f"é{n * 7919 % 10007}", n, 1) for n in range(12_000)], ensure_ascii=False).encode(encoding)
+    whole = compress(text[:1]) + compress(text[1:999]) + compress(text[999:])
+    assert lite.ingest(write(tmp_path / "t.json.z", whole), run="whole").sources[0].slices == 12_000
+    (cut,) = lite.ingest(write(tmp_path / "t.json.z", whole[: len(whole) * 9 // 10]), run="cut").sources
+    assert 8000 < cut.slices < 12_000
+    assert [problem.code for problem in cut.problems] == ["truncated"]
+    assert rows(lite, "select distinct name from v_slice where start_ns = 1000") == [("é7919",)]
 
 
 def test_members_that_point_outside_write_nothing_there(lite, tmp_path):

@@ -1,15 +1,11 @@
 import csv
-import itertools
 import json
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from inputs import everything, problems, rows, value, write
 from specimens import KERNELS, T0, lay_out
 
-from profdb.ingest.npu import rows as splitting
 from profdb.samples import npu
 
 TABLE = "select name, start_ns, dur_ns, step, op_type from v_slice order by start_ns"
@@ -78,13 +74,11 @@ COUNTERS = "select name, counter, value from v_kernel_counter where run = '{}' o
 HEADER = "Name,Task ID,Input Shapes,Start Time(us),Duration(us),mac_ratio,aic_total_cycles\n"
 
 
-@pytest.mark.parametrize("top", ["", "A title takes the table off the quick path\n"], ids=["quickly", "carefully"])
-def test_counters_come_back_as_written_across_stored_rows(db, tmp_path, top):
+def test_counters_come_back_as_written(db, tmp_path):
     cells = ["0.0", "N/A", "-12.5", "1e-05", "2.5E+16", "2910056", "0.186\t"]
     written = [(f"k{n}", str(n), cells[n % 7], cells[n // 7 % 7]) for n in range(3000)]
     lines = [f'{name},{task},"1,2",{task},1,{ratio},{cycles}\n' for name, task, ratio, cycles in written]
-    assert db.ingest(write(tmp_path / "kernel_details.csv", top + HEADER + "".join(lines)), run="r").ok
-    assert value(db, "select count(*) from figure_row") > 5
+    assert db.ingest(write(tmp_path / "kernel_details.csv", HEADER + "".join(lines)), run="r").ok
     assert sorted(rows(db, COUNTERS.format("r"))) == sorted(
         (name, counter, None if cell == "N/A" else float(cell))
         for name, *figures in written
@@ -92,22 +86,16 @@ def test_counters_come_back_as_written_across_stored_rows(db, tmp_path, top):
     )
 
 
-@pytest.mark.parametrize("per_core", [5, 8, 9])
-def test_counters_of_an_unused_core_come_back_as_zeros(db, tmp_path, per_core):
-    counters = [f"{core}_{number}_ratio" for core in ("aic", "aiv") for number in range(per_core)]
-    zeros = ["0.0", "0"] + ["0.0"] * (per_core - 2)
-    forms = [zeros, ["N/A"] * per_core, ["0.25"] * per_core, [*zeros[:-1], "0.5"], zeros[::-1], ["0.000"] * per_core]
-    written = {f"k{n}": first + second for n, (first, second) in enumerate(itertools.product(forms, repeat=2))}
-    lines = [["Name", "Start Time(us)", "Duration(us)", *counters], *([k, "5", "1", *v] for k, v in written.items())]
-    text = "".join(",".join(line) + "\n" for line in lines)
-    assert db.ingest(write(tmp_path / "kernel_details.csv", text), run="r").ok
-    assert sorted(rows(db, COUNTERS.format("r"))) == sorted(
-        (name, counter, None if cell == "N/A" else float(cell))
-        for name, cells in written.items()
-        for counter, cell in zip(counters, cells, strict=True)
-    )
-    characters = sum(len(cell) + 1 for cells in written.values() for cell in cells)
-    assert value(db, "select sum(length(figures)) from figure_row") < characters // 2
+def test_a_kernel_may_be_called_total_and_a_spreadsheets_sum_is_still_left_out(lite, tmp_path):
+    lines = [
+        "Name,Type,Start Time(us),Duration(us)",
+        f"Total,Sum,{T0},2",
+        f"a,Add,{T0 + 5},3",
+        f"Total,,{2 * T0 + 5},5",
+    ]
+    lite.ingest(write(tmp_path / "kernel_details.csv", "\n".join([*lines, "Total,,,5"])), run="r")
+    assert rows(lite, "select name, dur_ns from v_slice order by start_ns") == [("Total", 2000), ("a", 3000)]
+    assert problems(lite) == {"repeated_events": 2}
 
 
 def test_real_counters_equal_the_cells_of_the_table(db, corpus):
@@ -131,28 +119,6 @@ def test_counters_too_large_or_small_for_a_double_do_not_break_the_view(db, tmp_
         assert [message.partition(" is ")[0] for message in warned] == (
             ["kernel_details.csv, line 2: mac_ratio"] if stored is None else []
         )
-
-
-def test_an_odd_cell_anywhere_gives_what_the_careful_reader_gives(lite, tmp_path, monkeypatch):
-    monkeypatch.setattr(splitting, "PIECE_BYTES", 60)
-    numbers = itertools.count()
-    odd = st.lists(st.sampled_from([*'0123456789.,-+e"\t\n []A/', "N/A", "null", "true"]), max_size=4).map("".join)
-
-    @settings(max_examples=60)
-    @given(st.integers(0, 7), st.integers(0, 6), odd)
-    def agree(line, column, cell):
-        table = [[f"k{n}", str(n), '"1,2"', f"{n}.5\t", "1.25", "0.5", "7"] for n in range(8)]
-        table[line][column] = cell
-        found = []
-        for top in ("", "\n"):
-            run, text = f"r{next(numbers)}", top + HEADER + "".join(",".join(row) + "\n" for row in table)
-            (source,) = lite.ingest(write(tmp_path / "kernel_details.csv", text), run=run, jobs=1).sources
-            kernels = rows(lite, f"select name, start_ns, dur_ns, args from v_slice_args where run = '{run}'")
-            counts = [(problem.code, problem.count) for problem in source.problems]
-            found.append((kernels, rows(lite, COUNTERS.format(run)), counts))
-        assert found[0] == found[1]
-
-    agree()
 
 
 def test_real_totals_equal_the_vendors_and_kernels_lead_to_their_operators(db, corpus):

@@ -4,8 +4,8 @@ import random
 import pytest
 from inputs import everything, launch, problems, rows, span, step, trace
 
-from profdb.ingest.kinds import op_key
-from profdb.ingest.recording import Recording
+from profdb.ingest.reader.kinds import op_key
+from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup import buckets, statistics
 from profdb.samples.pytorch import Job, write_trace
 

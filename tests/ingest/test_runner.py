@@ -6,8 +6,8 @@ from inputs import everything, problems, rows, span, trace, value, write
 
 import profdb
 from profdb.db.tables import metadata
-from profdb.ingest import registry
-from profdb.ingest.source import Source
+from profdb.ingest.formats import registry
+from profdb.ingest.reader.source import Source
 from profdb.samples import ascend
 
 
@@ -164,7 +164,7 @@ def test_a_dry_run_and_a_folder_without_profiles_make_no_database(job, tmp_path)
 
 def test_files_read_in_parallel_give_the_same_rows(lite, job, monkeypatch):
     lite.ingest(job, run="serial", jobs=1)
-    monkeypatch.setattr("profdb.ingest.runner._PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr("profdb.ingest.pipeline.runner._PARALLEL_FROM_BYTES", 0)
     seen = []
     lite.ingest(job, run="parallel", jobs=2, progress=lambda done, total, path: seen.append(done / total))
     assert everything(lite, "parallel") == everything(lite, "serial")

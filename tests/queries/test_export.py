@@ -6,7 +6,7 @@ from inputs import everything, rows, span, trace, write
 from specimens import lay_out, step_stats
 
 import profdb
-from profdb.ingest.tensorflow.schema import message
+from profdb.ingest.formats.tensorflow.schema import message
 from profdb.samples import pytorch
 
 SLICES = "select rank, name, category, start_ns, dur_ns, step, launched_by from v_slice where run = '{}' order by start_ns, rank, name, dur_ns"

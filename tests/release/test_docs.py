@@ -5,11 +5,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import protos
 import pytest
 import reference
 
 import profdb
-from profdb.ingest.ascend.catalog import KINDS
+from profdb.ingest.formats.ascend.catalog import KINDS
 from profdb.samples import demo, pytorch
 
 ROOT = Path(__file__).parents[2]
@@ -47,7 +48,10 @@ def test_examples_run(demo_file, cli, page, tmp_path):
 
 
 def test_generated_files_are_current():
-    assert [path.name for path, text in reference.files().items() if path.read_text() != text] == [], "run make docs"
+    assert [path.name for path, text in reference.files().items() if path.read_text() != text] == [], (
+        "run make generate"
+    )
+    assert [path.name for path, content in protos.files().items() if path.read_bytes() != content] == []
 
 
 def test_links_lead_somewhere():

@@ -1,36 +1,56 @@
 """Programs written against a release keep working, and its databases open whole. tools/snapshot.py records each."""
 
-import gzip
 import json
-import sqlite3
-from contextlib import closing
 
-import psycopg
 import pytest
+import releases
 import snapshot
-from inputs import span, trace
+from inputs import everything, rows, span, trace
+from surface import surface
 
 import profdb
 
-releases = pytest.mark.parametrize("release", sorted(snapshot.FOLDER.iterdir()), ids=lambda path: path.name)
+
+def each(folders):
+    return pytest.mark.parametrize("release", folders, ids=lambda path: path.name)
 
 
-@releases
+def missing_from(release):
+    return set((release / "surface.txt").read_text().splitlines()) - surface()
+
+
+@each(releases.RELEASES)
 def test_nothing_public_is_gone(release):
-    assert set((release / "surface.txt").read_text().splitlines()) - snapshot.surface() == set()
+    assert missing_from(release) == set()
 
 
-@releases
-def test_its_database_upgrades_whole(release, backend, make_url, tmp_path):
-    url, dump = (
-        make_url(backend, migrated=False),
-        gzip.decompress((release / f"{backend}.sql.gz").read_bytes()).decode(),
-    )
-    with closing(sqlite3.connect(url) if backend == "sqlite" else psycopg.connect(url, autocommit=True)) as connection:
-        (connection.executescript if backend == "sqlite" else connection.execute)(dump)
-    with profdb.connect(url) as db:
+def test_a_lost_property_key_or_plug_in_method_and_a_new_required_parameter_are_noticed(monkeypatch):
+    from profdb.ingest.reader import Recording
+
+    monkeypatch.delattr(profdb.IngestReport, "ok")
+    monkeypatch.delattr(Recording, "arg_set")
+    monkeypatch.setattr(profdb.Database, "get", lambda self, run, extra: None)
+    missing = missing_from(releases.FORMAT_1)
+    assert {"IngestReport.ok", "profdb.Database.get requires self, run"} < missing
+    assert "reader Recording.arg_set(args) at 1" in missing
+    assert "get /api/v1/runs/{run}/search gives 200 total" in surface()
+
+
+@each(releases.WITH_FILES)
+def test_its_database_upgrades_with_every_column_unchanged(release, backend, make_url, tmp_path):
+    then = releases.recorded(release, backend)
+    with profdb.connect(releases.restore(release, backend, make_url(backend, migrated=False))) as db:
         db.upgrade()
-        for view, then in json.loads(gzip.decompress((release / "rows.json.gz").read_bytes())).items():
+        for view, now in snapshot.shown(db, then["columns"]).items():
+            assert now == then["rows"][view], view
+        assert db.ingest(trace(tmp_path / "t.json", [span("a", 0, 1)]), run="new").ok
+
+
+def test_the_first_snapshots_searches_give_the_same_rows(backend, make_url):
+    release = snapshot.FOLDER / "0.1.0"
+    with profdb.connect(releases.restore(release, backend, make_url(backend, migrated=False))) as db:
+        db.upgrade()
+        for view, then in releases.recorded(release, "rows").items():
             then = [json.loads(row) for row in then]
             columns = [key for key in then[0] if key not in ("source_id", "id", "slice_id", "launch_id", "operator_id")]
             now = db.search("all", view.removeprefix("v_"))
@@ -39,4 +59,28 @@ def test_its_database_upgrades_whole(release, backend, make_url, tmp_path):
                 for found in (then, now)
             )
             assert after == before, view
-        assert db.ingest(trace(tmp_path / "t.json", [span("a", 0, 1)]), run="new").ok
+
+
+@each(releases.WITH_FILES)
+def test_rebuilt_it_answers_as_a_fresh_ingest_or_is_stale_until_forced(release, backend, make_url, tmp_path):
+    job, url = releases.job_folder(release, tmp_path), make_url(backend, migrated=False)
+    with profdb.connect(releases.restore(release, backend, url)) as db, profdb.connect(make_url(backend)) as fresh:
+        db.upgrade()
+        for run in snapshot.RUNS:
+            snapshot.ingest(fresh, job, run)
+        report = db.rebuild()
+        assert {source.run for source in report if source.action != "rebuilt"} == {"sums", "pruned"}
+        stale = rows(db, "select run, path, stale from v_source where stale is not null")
+        assert {(source.run, source.path, source.stale) for source in report if source.stale} == set(stale)
+        assert "rollups" not in {why for *_, why in stale}
+        assert {why for run, _, why in stale if run in ("sums", "pruned")} <= {"pruned"}
+
+        # The snapshot's files use nothing that an older reader passed over, so even those sources must agree.
+        of_the_reader = ("stale", "reader_version", "started_at")
+        for run in ("all", "marked"):
+            assert everything(db, run, of_the_reader) == everything(fresh, run, of_the_reader)
+
+        for run in snapshot.RUNS:
+            snapshot.ingest(db, job, run, force=True)
+            assert everything(db, run, ["started_at"]) == everything(fresh, run, ["started_at"])
+        assert [run.run for run in db.runs() if run.stale or run.pruned_at] == []

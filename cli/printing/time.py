@@ -1,0 +1,73 @@
+"""The analyses of a run's time."""
+
+from dataclasses import replace
+
+import profdb
+from profdb.cli.options import Format
+from profdb.cli.output import as_rows, nothing, print_rows, print_section, write
+
+__all__ = ["breakdown", "cluster", "diagnose", "queues", "steps", "timeline"]
+
+
+def steps(found: "profdb.Steps", run: str, step: int | None, **_: object) -> None:
+    times = ["total", "iteration_interval", "fp_and_bp", "tail", "all_reduce"]
+    rows = as_rows([*found.steps, *(found.averages if step is None else [])], ["rank", "step", "status", *times])
+    print_rows(replace(rows, units=dict.fromkeys(times, found.unit)), Format.table)
+    if not found.steps:
+        nothing(run, "steps. At ingest, --step-marker says which slices they are")
+
+
+def queues(found: "profdb.Queues", run: str, **_: object) -> None:
+    words = {"data_process": "the pipeline is too slow", "data_transmission": "the copy to the device is too slow"}
+    for slow in found.bottlenecks:
+        place = f", at {slow.operator}" if slow.operator else ""
+        write(f"Rank {slow.rank}: {words.get(slow.stage or '', 'input keeps up')}{place}.")
+    print_section("Queues", found.queues)
+    tree = [replace(op, op_type="  " * op.depth + (op.op_type or "")) for op in found.pipeline]
+    print_section("Pipeline", tree, ["rank", "op_id", "op_type", "workers", "queue_use_percent", "queue_capacity"])
+    print_section("CPU use", found.cpu, ["rank", "scope", "op_id", "metric", "mean"])
+    if not (found.queues or found.pipeline or found.cpu):
+        nothing(run, "minddata queues. For PyTorch's data loader, see `profdb breakdown`")
+
+
+def cluster(found: "profdb.Cluster", run: str, **_: object) -> None:
+    from profdb.text import duration
+
+    slow = found.straggler
+    write(
+        f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
+        if slow
+        else "No rank stands out."
+    )
+    print_section("Per step", found.ranks)
+    print_section("Links, per step", found.links)
+
+
+def breakdown(found: "profdb.Breakdown", run: str, **_: object) -> None:
+    columns = ["rank", "steps", "step_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns"]
+    print_section("Device time in a step", found.ranks, [*columns, "hidden_percent", "input_wait_ns"])
+    print_section("Device time by the operator that launched it", found.launchers, ["name", "calls", "time_ns"])
+    print_section("Device time by kernel", found.kernels)
+    print_section("Host self time", found.host)
+    if not (found.ranks or found.host):
+        nothing(run, "timeline. `profdb search` shows its operators' totals")
+
+
+def diagnose(findings: "list[profdb.Finding]", run: str, **_: object) -> None:
+    from profdb.text import duration
+
+    for number, finding in enumerate(findings, 1):
+        share = f", {finding.step_percent:.0f}% of a step" if finding.step_percent else ""
+        write(
+            f"{number}. {finding.title}" + (f" ({duration(finding.at_stake_ns)}{share})" if finding.at_stake_ns else "")
+        )
+        write(f"   {finding.evidence}")
+        write(f"   Try: {finding.advice}")
+    if not findings:
+        write("Nothing stands out.")
+
+
+def timeline(found: "profdb.TimelineSummary", run: str, **_: object) -> None:
+    print_rows(as_rows(found.kinds), Format.table)
+    if not found.kinds:
+        nothing(run, "slices")

@@ -1,0 +1,1 @@
+"""All that tells SQLite from PostgreSQL."""

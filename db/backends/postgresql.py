@@ -1,0 +1,192 @@
+"""PostgreSQL, through psycopg 3."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psycopg
+import sqlalchemy as sa
+import xxhash
+
+from profdb.db.backends import postgresql_schema as schema
+from profdb.db.backends.base import Backend, driver, spellings
+from profdb.db.backends.postgresql_schema import SOURCES_PER_PARTITION
+from profdb.db.columns import Columns, length, nulls
+from profdb.db.tables import events, metadata, runs
+
+_ROWS_PER_BLOCK = 16_384
+_COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_COPY_END = b"\xff\xff"
+_PARTITION = re.compile(rf"({'|'.join(table.name for table in events.EVENT_TABLES)})_p\d+")
+
+
+class PostgreSQL(Backend):
+    name = "postgresql"
+    driver_error = psycopg.Error
+    serves_many_hosts = True
+
+    @property
+    def label(self) -> str:
+        shown = self.url.set(drivername="postgresql").difference_update_query(["password", "sslpassword"])
+        return shown.render_as_string(hide_password=True)
+
+    def create_engine(self) -> sa.Engine:
+        options = {"connect_timeout": "10", "application_name": "profdb", "client_encoding": "utf8"}
+        options = {name: value for name, value in options.items() if name not in self.url.query}
+        url = self.url.set(drivername="postgresql+psycopg")
+        return sa.create_engine(url, connect_args=options, pool_pre_ping=True)
+
+    def begin(self, connection: sa.Connection, *, write: bool, timeout_s: float | None) -> None:
+        if not write:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            # Compiling a plan over partitions takes longer than these queries do.
+            connection.exec_driver_sql("SET LOCAL jit = off")
+        if timeout_s is not None:
+            connection.exec_driver_sql(f"SET LOCAL statement_timeout = {max(1, round(timeout_s * 1000))}")
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return isinstance(error, psycopg.errors.QueryCanceled)
+
+    def lock(self, connection: sa.Connection, name: str) -> None:
+        key = xxhash.xxh3_64_intdigest(f"profdb {name}".encode(errors="replace")) >> 1
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(key, sa.BigInteger))))
+
+    def reserve_source_id(self, connection: sa.Connection) -> int:
+        source_id: int = connection.exec_driver_sql("SELECT nextval('source_id_seq')").scalar_one()
+        group = source_id // SOURCES_PER_PARTITION
+        names = [table.name for table in events.EVENT_TABLES]
+        if schema.missing_partitions(connection, names, [group]):
+            self.lock(connection, "partitions")
+            schema.create_partitions(connection, names, [group])
+        return source_id
+
+    def add_partitions(self, connection: sa.Connection, table_names: Iterable[str]) -> None:
+        self.lock(connection, "partitions")
+        schema.create_partitions(connection, list(table_names), schema.partition_groups(connection))
+
+    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: Columns) -> None:
+        batch = {"source_id": np.full(length(batch), source_id), **batch}
+        batch = {name: values for name, values in batch.items() if not nulls(values).all()}
+        widths = {name: _wire_type(table.c[name]) for name in batch}
+        # Straight into the partition: through the parent, PostgreSQL routes every row.
+        target = f"{table.name}_p{source_id // SOURCES_PER_PARTITION}" if table in events.EVENT_TABLES else table.name
+        with driver(connection).cursor().copy(f"COPY {target} ({', '.join(batch)}) FROM STDIN BINARY") as copy:
+            copy.write(_COPY_HEADER)
+            for first in range(0, length(batch), _ROWS_PER_BLOCK):
+                copy.write(_binary_rows({n: v[first : first + _ROWS_PER_BLOCK] for n, v in batch.items()}, widths))
+            copy.write(_COPY_END)
+
+    def load_rows(
+        self, connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Iterable[Sequence[Any]]
+    ) -> None:
+        columns = ", ".join(f'"{name}"' for name in names)
+        with driver(connection).cursor().copy(f'COPY "{table.name}" ({columns}) FROM STDIN') as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def after_load(self, connection: sa.Connection) -> None:
+        # Autovacuum comes a minute too late for the first search, and never analyses a partitioned parent.
+        grown = connection.execute(
+            sa.text(
+                "SELECT DISTINCT coalesce(i.inhparent, c.oid)::regclass::text FROM pg_class c "
+                "LEFT JOIN pg_inherits i ON i.inhrelid = c.oid "
+                "WHERE c.relkind = 'r' AND pg_table_is_visible(c.oid) AND pg_has_role(c.relowner, 'USAGE') "
+                "AND pg_relation_size(c.oid) / current_setting('block_size')::int > 2 * c.relpages"
+            )
+        )
+        for name in sorted(name for name in grown.scalars() if name.strip('"') in metadata.tables):
+            connection.exec_driver_sql("SET LOCAL default_statistics_target = 20")
+            connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {name}")
+
+    def delete_events(self, connection: sa.Connection, source_ids: Sequence[int]) -> None:
+        """Empty a partition at once where all its sources go, and delete row by row elsewhere."""
+        leaving = set(source_ids)
+        groups = {source_id // SOURCES_PER_PARTITION for source_id in leaving}
+        newest = connection.exec_driver_sql("SELECT last_value FROM source_id_seq").scalar_one()
+        for group in sorted(groups - {newest // SOURCES_PER_PARTITION}):
+            members = range(group * SOURCES_PER_PARTITION, (group + 1) * SOURCES_PER_PARTITION)
+            if self._truncate(connection, group, members, leaving):
+                leaving -= set(members)
+        super().delete_events(connection, sorted(leaving))
+
+    def _truncate(self, connection: sa.Connection, group: int, members: range, leaving: set[int]) -> bool:
+        source = runs.source.c
+        holders = sa.select(source.id).where(source.id.between(members[0], members[-1]), source.has_events)
+        tables = ", ".join(f"{table.name}_p{group}" for table in events.EVENT_TABLES)
+        if not leaving.issuperset(connection.execute(holders).scalars()):
+            return False
+        try:
+            with connection.begin_nested():
+                connection.exec_driver_sql(f"LOCK TABLE {tables} NOWAIT")
+        except sa.exc.OperationalError:
+            return False
+        # A load that held one of these ids may have committed since the first look.
+        if not leaving.issuperset(connection.execute(holders).scalars()):
+            return False
+        connection.exec_driver_sql(f"TRUNCATE {tables}")
+        return True
+
+    def reclaim_space(self, engine: sa.Engine) -> None:
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {', '.join(t.name for t in events.EVENT_TABLES)}")
+
+    @contextmanager
+    def migrating(self, connection: sa.Connection) -> Iterator[None]:
+        self.lock(connection, "schema")
+        with schema.as_owner(connection), schema.extending_grants(connection):
+            yield
+        connection.commit()
+
+    def view_columns(self, connection: sa.Connection, name: str) -> list[str]:
+        return list(schema.column_types(connection, name))
+
+    def detach_view(self, connection: sa.Connection, name: str) -> None:
+        # Dropping it would take its grants along, and other roles' views, which we could not make again.
+        if types := schema.column_types(connection, name):
+            nothing = ", ".join(f'CAST(NULL AS {type_}) AS "{column}"' for column, type_ in types.items())
+            self.create_view(connection, name, f"SELECT {nothing}")
+
+    def create_view(self, connection: sa.Connection, name: str, select: str) -> None:
+        # Replacing keeps grants and the views that users have built on ours.
+        driver(connection).execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+
+    def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        # A cursor holds one query and nothing else, so neither "COMMIT; DELETE …" nor COPY TO a file gets through.
+        explaining = re.match(r"\s*explain\b", sql, re.IGNORECASE)
+        with driver(connection).cursor(name="" if explaining else "user_query") as cursor:
+            cursor.execute(sql, **({"prepare": True} if explaining else {}))
+            return [column.name for column in cursor.description], cursor.fetchall()
+
+    def contains(self, column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:
+        pattern = "".join("[" + "".join(f"\\U{ord(case):08x}" for case in spellings(c)) + "]" for c in text)
+        return column.op("~", is_comparison=True)(pattern)
+
+    def by_code_point(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return sa.collate(column, "C")
+
+
+def is_partition(table_name: str) -> bool:
+    return _PARTITION.fullmatch(table_name) is not None
+
+
+def _wire_type(column: sa.Column[Any]) -> str:
+    return ">f8" if isinstance(column.type, sa.Double) else ">i8" if isinstance(column.type, sa.BigInteger) else ">i4"
+
+
+def _binary_rows(batch: Columns, types: dict[str, str]) -> bytes:
+    """Rows in COPY's binary format: a count of fields, then each as its length and bytes, or as -1 for NULL."""
+    layout = np.dtype([("fields", ">i2"), *(p for n in batch for p in ((f"{n} length", ">i4"), (n, types[n])))])
+    rows = np.empty(length(batch), layout)
+    rows["fields"] = len(batch)
+    keep = np.ones((len(rows), layout.itemsize // 2), bool)
+    offset = 2
+    for name, values in batch.items():
+        width, missing = layout[name].itemsize, nulls(values)
+        rows[f"{name} length"] = np.where(missing, -1, width)
+        rows[name] = values
+        if missing.any():
+            keep[missing, (offset + 4) // 2 : (offset + 4 + width) // 2] = False
+        offset += 4 + width
+    return rows.view(np.uint16)[keep.ravel()].tobytes()

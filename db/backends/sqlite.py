@@ -1,0 +1,199 @@
+"""SQLite, through Python's own module.
+
+No second copy of SQLite (ADBC, APSW) may be loaded to speed this up: two copies in one process cancel each
+other's file locks and lose committed rows. Many rows to a statement is as fast.
+"""
+
+import sqlite3
+import time
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from profdb.db.backends import sqlite_schema
+from profdb.db.backends.base import Backend, driver, spellings
+from profdb.db.columns import Columns, length, nulls
+
+_WAIT_FOR_TURN_S = 3600
+_ROWS_PER_STATEMENT = 128
+_ROWS_PER_BLOCK = 32 * _ROWS_PER_STATEMENT
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "9p", "fuse.sshfs", "fuse.gluster")
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+
+
+class SQLite(Backend):
+    name = "sqlite"
+    driver_error = sqlite3.Error
+    # Without statistics SQLite may scan the events once for every name, and it never moves a CROSS JOIN.
+    ordered_join = "CROSS JOIN"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url.database or "")
+
+    @property
+    def label(self) -> str:
+        return str(self.path)
+
+    def create_engine(self) -> sa.Engine:
+        return sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1)
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=_WAIT_FOR_TURN_S, isolation_level=None, check_same_thread=False)
+        for pragma in ("foreign_keys = ON", "synchronous = FULL", "cache_size = -16384", "secure_delete = FAST"):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    def may_exist(self) -> bool:
+        return self.path.exists()
+
+    def prepare(self) -> None:
+        connection = self._connect()
+        try:
+            connection.execute("PRAGMA page_size = 16384")
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            # Changing the journal mode does not wait for a lock as other statements do.
+            for tries_left in reversed(range(600)):
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL")
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or not tries_left:
+                        raise
+                    time.sleep(0.05)
+        finally:
+            connection.close()
+
+    def files(self) -> list[Path]:
+        return [self.path]
+
+    def warnings(self) -> list[str]:
+        mounts = Path("/proc/mounts")
+        kind = file_system(self.path.resolve(), mounts.read_text(errors="replace")) if mounts.exists() else ""
+        if not kind.startswith(_NETWORK_FILE_SYSTEMS):
+            return []
+        return [
+            f"{self.label} is on a network file system ({kind}), where writers on two hosts can corrupt SQLite. "
+            "Put it on a local disk, or use PostgreSQL."
+        ]
+
+    def begin(self, connection: sa.Connection, *, write: bool, timeout_s: float | None) -> None:
+        if timeout_s is None:
+            driver(connection).set_progress_handler(None, 0)
+        else:
+            deadline = time.monotonic() + timeout_s
+            driver(connection).set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
+        connection.exec_driver_sql(f"PRAGMA query_only = {int(not write)}")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
+
+    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: Columns) -> None:
+        missing = {name: nulls(values) for name, values in batch.items()}
+        names = [name for name in batch if not missing[name].all()]
+        row = f"({source_id}{', ?' * len(names)})"
+        # OR FAIL spares SQLite a journal for each statement; the transaction is rolled back on any error.
+        insert = f'INSERT OR FAIL INTO "{table.name}" (source_id, {", ".join(names)}) VALUES '
+        many = insert + ", ".join([row] * _ROWS_PER_STATEMENT)
+        for first in range(0, length(batch), _ROWS_PER_BLOCK):
+            block = slice(first, first + _ROWS_PER_BLOCK)
+            cells = _cells([batch[name][block] for name in names], [missing[name][block] for name in names])
+            whole = len(cells) - len(cells) % _ROWS_PER_STATEMENT
+            statements = cells[:whole].reshape(-1, _ROWS_PER_STATEMENT * len(names))
+            driver(connection).executemany(many, map(_parameters, statements))
+            driver(connection).executemany(insert + row, cells[whole:].tolist())
+
+    def load_rows(
+        self, connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Iterable[Sequence[Any]]
+    ) -> None:
+        columns = ", ".join(f'"{name}"' for name in names)
+        marks = ", ".join("?" * len(names))
+        driver(connection).executemany(f'INSERT OR FAIL INTO "{table.name}" ({columns}) VALUES ({marks})', rows)
+
+    def reclaim_space(self, engine: sa.Engine) -> None:
+        connection = self._connect()
+        try:
+            connection.executescript("PRAGMA incremental_vacuum")
+            connection.execute("PRAGMA busy_timeout = 2000")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            connection.close()
+
+    @contextmanager
+    def migrating(self, connection: sa.Connection) -> Iterator[None]:
+        # A batch alter drops the table that it has copied, and with foreign keys on, that empties its children.
+        driver(connection).execute("PRAGMA foreign_keys = OFF")
+        try:
+            self.begin(connection, write=True, timeout_s=None)
+            with sqlite_schema.keeping_users_objects(driver(connection)):
+                yield
+            sqlite_schema.check_foreign_keys(driver(connection))
+            sqlite_schema.describe_to_planner(driver(connection))
+            connection.commit()
+        finally:
+            connection.invalidate()
+
+    def view_columns(self, connection: sa.Connection, name: str) -> list[str]:
+        return sqlite_schema.columns_of(driver(connection), name) or []
+
+    def detach_view(self, connection: sa.Connection, name: str) -> None:
+        driver(connection).execute(f"DROP VIEW IF EXISTS {name}")
+
+    def create_view(self, connection: sa.Connection, name: str, select: str) -> None:
+        self.detach_view(connection, name)
+        driver(connection).execute(f"CREATE VIEW {name} AS {select}")
+
+    def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        driver(connection).set_authorizer(_authorize)
+        try:
+            cursor = driver(connection).execute(sql)
+            return [column[0] for column in cursor.description or ()], cursor.fetchall()
+        finally:
+            driver(connection).set_authorizer(None)
+
+    def contains(self, column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:
+        pattern = "".join(f"[{spellings(c)}]" if c in "*?[" or len(spellings(c)) > 1 else c for c in text)
+        return column.op("GLOB", is_comparison=True)(f"*{pattern}*")
+
+    def by_code_point(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return column
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    # json_each and its kin announce themselves as an update of the schema; query_only stops a real one.
+    table_function = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
+    describing = action == sqlite3.SQLITE_PRAGMA and subject in ("table_info", "table_list", "index_list")
+    return sqlite3.SQLITE_OK if action in _READING or table_function or describing else sqlite3.SQLITE_DENY
+
+
+def _cells(columns: list[Any], missing: list[Any]) -> Any:
+    if all(values.dtype.kind == "i" for values in columns) and not any(mask.any() for mask in missing):
+        return np.stack(columns, axis=1, dtype=np.int64)
+    cells = np.empty((len(columns[0]), len(columns)), object)
+    for place, (values, mask) in enumerate(zip(columns, missing, strict=True)):
+        if mask.any():
+            # SQLite stores NaN as NULL, and Python binds it several times faster than None.
+            cells[:, place] = float("nan")
+            present = np.flatnonzero(~mask)
+            cells[present, place] = values[present]
+        else:
+            cells[:, place] = values
+    return cells
+
+
+def _parameters(cells: Any) -> Sequence[Any]:
+    """An array makes each Python integer only as it is bound, which is quicker than a list of them all."""
+    return array("q", cells.tobytes()) if cells.dtype == np.int64 else cells.tolist()
+
+
+def file_system(path: Path, mounts: str) -> str:
+    """The type of the file system that holds `path`, from text in the form of /proc/mounts."""
+    entries = [line.split() for line in mounts.splitlines()]
+    points = {Path(entry[1].replace("\\040", " ")): entry[2] for entry in entries if len(entry) > 2}
+    return next((points[folder] for folder in path.parents if folder in points), "")

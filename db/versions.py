@@ -1,0 +1,11 @@
+"""The versions of what is stored. A source that an older one made is stale."""
+
+FORMAT_VERSION = 2
+"""Of the tables. Raised by every migration, which also writes it into `store_format`."""
+
+ROLLUP_VERSION = 2
+"""Raise it when the same events give other roll-ups. `profdb db rebuild` brings stored sources up to it."""
+
+_FROM_CHROME_JSON = ("chrome", "gaudi.synapse", "mindspore.timeline", "msprof.timeline", "torch_npu.trace")
+READER_VERSIONS = dict.fromkeys((*_FROM_CHROME_JSON, "msprof.kernels", "torch_npu.kernels"), 2)
+"""The built-in readers that are past version 1. Raise one when it takes more from a file, or takes it otherwise."""

@@ -1,5 +1,0 @@
-"""Ascend's raw logs, MindSpore's parsed files and msprof's exports."""
-
-from profdb.ingest.ascend.layout import find
-
-__all__ = ["find"]

@@ -1,0 +1,1 @@
+"""A folder for each vendor. None imports another, and `registry` lists them."""

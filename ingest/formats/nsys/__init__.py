@@ -1,0 +1,45 @@
+"""Nsight Systems' SQLite exports. Each process that uses a GPU is a source, and a rank."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from profdb.ingest.formats.nsys import export, reader
+from profdb.ingest.reader.source import Inventory, Source
+
+FORMAT = "nsys.sqlite"
+
+
+def find(inventory: Inventory) -> Iterator[Source]:
+    for file in inventory.free:
+        head = file.head()
+        if not head.startswith(b"SQLite format 3\0"):
+            if file.name.endswith(".sqlite") and file.size and not file.name.startswith("profdb"):
+                yield Source(FORMAT, [inventory.take(file)], reader.read, details={"process": None})
+            continue
+        if file.compressed:
+            if b"StringIds" in head:
+                reason = "SQLite cannot read a compressed file. Decompress it first."
+                yield Source(FORMAT, [inventory.take(file)], ranked=False, status="unsupported", reason=reason)
+            continue
+        try:
+            with closing(export.connect(file.location)) as connection:
+                if "StringIds" not in export.tables(connection):
+                    continue
+                processes = export.processes(connection)
+        except (sqlite3.Error, TypeError, ValueError):
+            if b"StringIds" not in head:
+                continue
+            processes = []  # The reader meets the same fault, and reports it.
+        inventory.take(file)
+        for rank, (process, device) in enumerate(processes or [(None, None)]):
+            several = len(processes) > 1
+            yield Source(
+                FORMAT,
+                [file],
+                reader.read,
+                path=f"{file.path}#pid{(process or 0) & 0xFFFFFF}" if several else file.path,
+                details={"process": process, "all": [process for process, _ in processes]},
+                rank=rank if several else None,
+                device=None if device is None else str(device),
+            )

@@ -1,0 +1,170 @@
+"""Reads one process out of an export. The job's environment variables, which the file may hold, are never read."""
+
+import re
+import sqlite3
+from contextlib import closing
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from profdb.db.errors import InputError
+from profdb.ingest.files.limits import TIME_NS
+from profdb.ingest.formats.nsys import export
+from profdb.ingest.reader.chrome.dialects import mark_step
+from profdb.ingest.reader.recording import Recording, Site
+from profdb.ingest.reader.source import Source
+from profdb.ingest.reader.workers import mapped
+
+_ROWS_PER_PART = 30_000
+_COPY_KINDS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP"}
+_SYNC_KINDS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}
+_NVTX_MARKS, _NVTX_NESTED, _NVTX_FREE = (34, 69), (59, 70), (60, 71)
+# PyTorch's emit_nvtx puts ids that differ for each call into the name.
+_PYTORCH_NAME = re.compile(
+    r"(.*?)(?:, seq = ([0-9]{1,18}))?, op_id = ([0-9]{1,18})(?:, sizes = (\[.*?\]))?(?:, (input_op_ids.*))?"
+)
+_NOT_READ = re.compile(
+    r"OSRT_API|CUBLAS_EVENTS|CUDNN_EVENTS|MPI_\w+_EVENTS|GPU_METRICS|CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+)
+
+
+def read(source: Source, recording: Recording) -> None:
+    try:
+        with closing(export.connect(source.file.location)) as connection:
+            if source.details["process"] is None:
+                export.processes(connection)  # Either it holds no traced process, or this raises the cause.
+            else:
+                _Process(source, recording, connection).read()
+    except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{source.path}: not a readable Nsight Systems export ({error}).") from None
+
+
+class _Process:
+    def __init__(self, source: Source, recording: Recording, connection: sqlite3.Connection) -> None:
+        self._source = source
+        self._recording = recording
+        self._connection = connection
+        self._tables = export.tables(connection)
+        self._process = source.details["process"]
+        self._sites: dict[tuple[Any, ...], int] = {}
+        self._string = lru_cache(100_000)(partial(self._one, "StringIds", "value", "id"))
+
+    def read(self) -> None:
+        recording, facts = self._recording, self._recording.facts
+        recording.time_offset_ns = int(self._one("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") or 0)
+        facts.host = _text(self._one("TARGET_INFO_SYSTEM_ENV", "value", "name", "Hostname"))
+        facts.device_model = _text(self._one("TARGET_INFO_GPU", "name", "id", self._source.device))
+        if version := self._one("META_DATA_EXPORT", "value", "name", "EXPORT_PRODUCT_VERSION"):
+            recording.settings["version.nsys"] = str(version)
+        for activity in export.ACTIVITIES:
+            if activity.table in self._tables:
+                self._read_activity(activity)
+        if export.NVTX.table in self._tables:
+            self._read_nvtx()
+        if self._process == self._source.details["all"][0]:
+            self._count_the_rest()
+
+    def _one(self, table: str, column: str, key: str = "1", value: object = 1) -> Any:
+        if table not in self._tables or column not in export.columns(self._connection, table):
+            return None
+        row = self._connection.execute(f"SELECT {column} FROM {table} WHERE {key} = ?", (value,)).fetchone()
+        return row and row[0]
+
+    def _read_activity(self, activity: export.Activity) -> None:
+        shared = [name for name in activity.shared if name in export.columns(self._connection, activity.table)]
+        first, last = (self._edge(activity, edge) for edge in ("min", "max"))
+        starts = (
+            range(first, last + 1, max(_ROWS_PER_PART, (last - first) // 100_000)) if last is not None else range(0)
+        )
+        parts = [(activity, shared, start, start + starts.step - 1) for start in starts]
+        work = partial(export.read_rows, self._source.file.location, self._process)
+        describe = lru_cache(100_000)(
+            lambda values: self._describe(activity.kind, dict(zip(shared, values, strict=True)))
+        )
+        for distinct, batch in mapped(work, parts, self._recording.jobs if len(parts) > 2 else 1):
+            if distinct:
+                if np.abs(batch["dur_ns"]).max() > TIME_NS:
+                    raise ValueError(f"a time in {activity.table} is out of range")
+                sites, args = np.array([describe(values) for values in distinct], np.int64).T
+                which = batch.pop("shared")
+                self._recording.add_events("slice", batch | {"site_id": sites[which], "arg_set": args[which]})
+            self._recording.advance(self._source.size // len(export.ACTIVITIES) // len(parts))
+
+    def _edge(self, activity: export.Activity, which: str) -> Any:
+        return self._connection.execute(f"SELECT {which}(rowid) FROM {activity.table}").fetchone()[0]
+
+    def _describe(self, kind: str, row: dict[str, Any]) -> tuple[int, int]:
+        """The site and the argument set of a row."""
+        if kind == "cuda_runtime":
+            track, name = self._thread(row.pop("globalTid")), self._string(row.pop("nameId", None))
+        else:
+            device, stream = row.pop("deviceId", 0), row.pop("streamId", 0)
+            track = self._recording.track(f"GPU {device}", stream, thread=f"stream {stream}", device=str(device))
+            name = {
+                "kernel": self._string(row.pop("demangledName", None)),
+                "gpu_memcpy": f"Memcpy {_COPY_KINDS.get(row.get('copyKind', 0), 'other')}",
+                "gpu_memset": "Memset",
+                "cuda_sync": _SYNC_KINDS.get(row.get("syncType", 0), "Sync"),
+            }[kind]
+        return self._site(track, kind, _text(name) or "(unnamed)"), self._recording.arg_set(row)
+
+    def _thread(self, global_tid: int) -> int:
+        pid, tid = global_tid >> 24 & 0xFFFFFF, global_tid & 0xFFFFFF
+        track = self._recording.track(pid, tid)
+        if ("named", track) not in self._sites:
+            self._sites["named", track] = track
+            named = self._recording.tracks[track]
+            named.process = _text(self._one("PROCESSES", "name", "globalPid", global_tid >> 24 << 24)) or named.process
+            named.thread = (
+                _text(self._string(self._one("ThreadNames", "nameId", "globalTid", global_tid))) or named.thread
+            )
+        return track
+
+    def _site(self, track: int, kind: str, name: str, shapes: str | None = None) -> int:
+        key = (track, kind, name, shapes)
+        if key not in self._sites:
+            site = Site(track, kind, name, kind, shapes=shapes)
+            mark_step(site, self._recording.options.step_marker)
+            self._sites[key] = self._recording.site(site)
+        return self._sites[key]
+
+    def _read_nvtx(self) -> None:
+        recording = self._recording
+        text_id = "textId" if "textId" in export.columns(self._connection, "NVTX_EVENTS") else "NULL"
+        thread = lru_cache(None)(self._thread)
+        for start, end, event_type, text, name_id, tid in self._connection.execute(
+            f"SELECT start, end, eventType, text, {text_id}, globalTid FROM NVTX_EVENTS "
+            f"WHERE globalTid >> 24 = ? AND eventType IN {(*_NVTX_MARKS, *_NVTX_NESTED, *_NVTX_FREE)}",
+            (self._process,),
+        ):
+            name = _text(text or self._string(name_id)) or "(unnamed)"
+            if event_type in _NVTX_MARKS:
+                recording.add_event("instant", site_id=self._site(thread(tid), "instant", name), ts_ns=start)
+                continue
+            found = _PYTORCH_NAME.fullmatch(name) if ", op_id = " in name else None
+            name, sequence, op_id, shapes, inputs = found.groups() if found else (name, None, None, None, None)
+            recording.add_event(
+                "slice",
+                site_id=self._site(thread(tid), "user_annotation", name, shapes),
+                start_ns=start,
+                dur_ns=None if end is None else end - start,
+                external_id=int(op_id) if op_id else None,
+                sequence_number=int(sequence) if sequence else None,
+                arg_set=recording.arg_set({"inputs": inputs}) if inputs else None,
+            )
+
+    def _count_the_rest(self) -> None:
+        """What the file holds beside the ranks' rows is not lost without a word."""
+        ranks = ", ".join(str(int(process)) for process in self._source.details["all"])
+        left = {table: "1" for table in sorted(self._tables) if _NOT_READ.fullmatch(table)}
+        for activity in (export.ACTIVITIES[-1], export.NVTX):
+            left |= {activity.table: f"globalTid >> 24 NOT IN ({ranks})"} if activity.table in self._tables else {}
+        for table, where in left.items():
+            (rows,) = self._connection.execute(f"SELECT count(*) FROM {table} WHERE {where}").fetchone()
+            cause = f"{table} is not read." if where == "1" else f"{table} has rows of processes that use no GPU."
+            self._recording.problems.add("unknown_event", cause, count=rows)
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)

@@ -1,0 +1,50 @@
+"""Formats that we know and do not read. The summary names each with the way out."""
+
+from collections.abc import Iterator
+
+from profdb.ingest.reader.source import Inventory, Source
+
+_FORMATS = [
+    ("nsys.report", r".*\.(nsys-rep|qdrep)", "run `nsys export --type sqlite {name}` and ingest the .sqlite file."),
+    (
+        "torch_npu.db",
+        r"(ascend_(pytorch|mindspore)_profiler.*|msprof_\d+)\.db",
+        "this is the profiler's database form. Profile with export_type=ExportType.Text, or analyse the "
+        "folder again so.",
+    ),
+    (
+        "rocprof",
+        r".*\.rpd|(.*_)?results\.(db|stats\.csv|hip_stats\.csv)|.*_(kernel|hip_api|hsa_api|memory_copy)_trace\.csv",
+        "rocprof's results are not read. torch.profiler's trace of the same job is.",
+    ),
+    (
+        "perfetto",
+        r".*\.(pftrace|perfetto-trace|perfetto)",
+        "run `traceconv json {name} trace.json` and ingest trace.json.",
+    ),
+    (
+        "pytorch.memory_snapshot",
+        r".*(snapshot|memory).*\.(pickle|pkl)",
+        "a memory snapshot is a pickle, which can run code, so it is never opened. Profile with profile_memory=True.",
+    ),
+]
+
+
+def find(inventory: Inventory) -> Iterator[Source]:
+    exported = {file.origin.removesuffix(".sqlite") for file in inventory.all if file.name.endswith(".sqlite")}
+    for format_name, pattern, way_out in _FORMATS:
+        for file, _ in inventory.take_named(pattern):
+            if file.origin.rpartition(".")[0] in exported:
+                yield Source(format_name, [file], ranked=False, reason="its SQLite export is beside it")
+            else:
+                yield Source(
+                    format_name, [file], ranked=False, status="unsupported", reason=way_out.format(name=file.name)
+                )
+    for file in inventory.free:
+        # A snapshot under any name starts as a pickled dict with these keys.
+        if file.name.endswith((".pickle", ".pkl")) and any(
+            key in file.head(256) for key in (b"segments", b"device_traces")
+        ):
+            yield Source(
+                _FORMATS[-1][0], [inventory.take(file)], ranked=False, status="unsupported", reason=_FORMATS[-1][2]
+            )

@@ -1,0 +1,62 @@
+"""Ingests each entry of a folder as a run of its own, here or on a Dask cluster."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from profdb.db.errors import ProfdbError, UsageError
+from profdb.db.store import Store
+from profdb.ingest.files.walk import natural_order
+from profdb.ingest.pipeline.report import IngestReport
+from profdb.ingest.pipeline.runner import ingest
+from profdb.ingest.reader.options import Options
+
+
+def backfill(
+    store: Store, folder: Path, options: Options, scheduler: str | None
+) -> Iterator[tuple[Path, IngestReport]]:
+    if options.run or options.started_at:
+        raise UsageError("With --each, every run takes its name and its start from its own files.")
+    if not folder.is_dir():
+        raise UsageError(f"{folder}: --each needs a folder that holds one folder, archive or file for each run.")
+    entries = [entry for entry in Path(os.path.abspath(folder)).iterdir() if not entry.name.startswith(".")]
+    entries.sort(key=lambda entry: natural_order(entry.name))
+    if scheduler is None:
+        return ((entry, ingest(store, [entry], options)) for entry in entries)
+    if not store.backend.serves_many_hosts:
+        raise UsageError("Workers on several hosts need a PostgreSQL database; they cannot share a SQLite file.")
+    return _on_cluster(store, entries, options, scheduler)
+
+
+def _on_cluster(
+    store: Store, entries: list[Path], options: Options, scheduler: str
+) -> Iterator[tuple[Path, IngestReport]]:
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError("--scheduler needs Dask. Install profdb with its extra: pip install '.[cluster]'") from None
+    if not options.dry_run:
+        store.create_if_missing()
+    # One host name for all, so that a task which is retried elsewhere finishes the ingest that it began.
+    options = replace(options, host=options.host or "backfill", jobs=1)
+    url = store.backend.url.render_as_string(hide_password=False)
+    try:
+        client = distributed.Client(scheduler, timeout=20, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ProfdbError(f"The Dask scheduler at {scheduler} cannot be reached: {error}") from None
+    with client:
+        tasks = [client.submit(_ingest_one, url, entry, options, pure=False, retries=2) for entry in entries]
+        for entry, task in zip(entries, tasks, strict=True):
+            try:
+                yield entry, task.result()
+            except (ProfdbError, distributed.KilledWorker) as error:
+                yield entry, IngestReport(None, unreadable=[f"{entry}: {error}"])
+
+
+def _ingest_one(url: str, entry: Path, options: Options) -> IngestReport:
+    store = Store(url)
+    try:
+        return ingest(store, [entry], options)
+    finally:
+        store.close()

@@ -1,0 +1,101 @@
+"""Computes roll-ups again from stored events. Each source is one transaction, so it can be interrupted anywhere."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from profdb.db import loading
+from profdb.db.errors import InputError
+from profdb.db.names import storable
+from profdb.db.store import Store
+from profdb.db.tables import metadata, runs
+from profdb.db.versions import ROLLUP_VERSION
+from profdb.db.views import VIEWS
+from profdb.ingest import rollup
+from profdb.ingest.pipeline.ledger import LOADED, StoredSource, date_run
+from profdb.ingest.pipeline.replaying import replay
+from profdb.ingest.pipeline.scratch import scratch_folder
+from profdb.ingest.pipeline.storing import extent
+from profdb.ingest.reader import Recording
+
+_SOURCE, _PROBLEM = runs.source.c, runs.problem.c
+# A replay cannot tell these from what the first roll-up made of other faults.
+_NEVER_NEW = ("unfinished_slice", "half_flow")
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    run: str
+    path: str
+    rank: int | None
+    action: str
+    """`rebuilt`, `failed`, or `kept` if its events are gone or a newer profdb made its roll-ups."""
+    stale: str | None
+    """Afterwards, as in `v_source`."""
+    reason: str = ""
+
+
+def rebuild(
+    store: Store, run_ids: Sequence[int], *, only_stale: bool, done: Callable[[Rebuilt], None]
+) -> list[Rebuilt]:
+    view, results = VIEWS["v_source"].table.c, []
+    with scratch_folder() as scratch:
+        for run_id in run_ids:
+            wanted = sa.select(_SOURCE.id).where(_SOURCE.run_id == run_id, _SOURCE.status.in_(LOADED))
+            wanted = wanted.where(_SOURCE.rollup_version < ROLLUP_VERSION) if only_stale else wanted
+            with store.reading() as connection:
+                source_ids = connection.execute(wanted.order_by(_SOURCE.id)).scalars().all()
+            for source_id in source_ids:
+                with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                    action, reason = _rebuild(store, source_id, Path(folder))
+                described = sa.select(view.run, view.path, view.rank, view.stale).where(view.source_id == source_id)
+                with store.reading() as connection:
+                    if now := connection.execute(described).first():
+                        results.append(Rebuilt(**now._asdict(), action=action, reason=reason))
+                        done(results[-1])
+    if any(result.action == "rebuilt" for result in results):
+        with store.writing() as connection:
+            store.backend.after_load(connection)
+        store.reclaim_space()
+    return results
+
+
+def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
+    this = sa.select(runs.source).where(_SOURCE.id == source_id, _SOURCE.status.in_(LOADED))
+    with store.reading() as connection:
+        source = connection.execute(this).first()
+        if source is None or (source.slices and not source.has_events):
+            return "kept", "its events were pruned, or never stored"
+        if source.rollup_version > ROLLUP_VERSION:
+            return "kept", "a newer profdb made its roll-ups"
+        recording = replay(connection, source, folder)
+    try:
+        rollup.roll_up(recording)
+    except InputError as error:
+        return "failed", str(error)
+    with store.writing() as connection:
+        now = connection.execute(this.with_for_update()).first()
+        if now is None or now.has_events != source.has_events:
+            return "kept", "it was pruned or replaced meanwhile"
+        _replace(store, connection, source, recording)
+    with store.writing() as connection:
+        store.backend.lock(connection, "runs")
+        date_run(connection, source.run_id)
+    return "rebuilt", ""
+
+
+def _replace(store: Store, connection: sa.Connection, source: StoredSource, recording: Recording) -> None:
+    for table in (metadata.tables[name] for name in reversed(rollup.TABLES)):
+        connection.execute(table.delete().where(table.c.source_id == source.id))
+    batches = (batch for batch in recording.output if batch[0] in rollup.TABLES)
+    loading.load(store, connection, source.id, batches, events=source.has_events)
+    connection.execute(runs.source.update().where(_SOURCE.id == source.id).values(extent(recording.facts)))
+
+    connection.execute(runs.problem.delete().where(_PROBLEM.source_id == source.id, _PROBLEM.code.in_(rollup.PROBLEMS)))
+    known = {*connection.execute(sa.select(_PROBLEM.code).where(_PROBLEM.source_id == source.id)).scalars()}
+    found = [problem for code, problem in recording.problems.found.items() if code not in (*known, *_NEVER_NEW)]
+    rows = [asdict(problem) | {"message": storable(problem.message)} for problem in found]
+    loading.load(store, connection, source.id, [("problem", rows)])

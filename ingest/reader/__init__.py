@@ -1,0 +1,30 @@
+"""What a format is written against. These names are public: docs/plugins.md describes them."""
+
+from profdb.db.errors import InputError
+from profdb.ingest.files import InputFile
+from profdb.ingest.reader.kinds import KINDS, Kind
+from profdb.ingest.reader.options import Options
+from profdb.ingest.reader.problems import Problems
+from profdb.ingest.reader.recording import Facts, Recording, Site, Step, Track
+from profdb.ingest.reader.source import Finder, Inventory, Source
+from profdb.ingest.reader.text import Row, Table, read_json
+
+__all__ = [
+    "KINDS",
+    "Facts",
+    "Finder",
+    "InputError",
+    "InputFile",
+    "Inventory",
+    "Kind",
+    "Options",
+    "Problems",
+    "Recording",
+    "Row",
+    "Site",
+    "Source",
+    "Step",
+    "Table",
+    "Track",
+    "read_json",
+]

@@ -1,0 +1,138 @@
+"""Puts decoded pieces together in file order: shared ids, begins with their ends, and metadata."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from profdb.db.columns import NULL, Ints
+from profdb.ingest.reader.chrome import events as ev
+from profdb.ingest.reader.chrome.decoder import Decoded
+from profdb.ingest.reader.chrome.events import SiteKey, Template
+from profdb.ingest.reader.recording import Recording, Site
+from profdb.ingest.reader.spool import Spool
+
+_SITES_WITH_SHAPES = 100_000
+_KINDS = {"i": "instant", "I": "instant", "n": "instant", "C": "counter", "s": "flow", "t": "flow", "f": "flow"}
+
+
+@dataclass
+class _Numbering:
+    """Our ids for one decoder's."""
+
+    sites: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    args: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+
+
+class Assembly:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._numberings: dict[int, _Numbering] = {}
+        self._open: dict[tuple[Any, ...], list[tuple[Template, list[int]]]] = {}
+        self._events = 0
+        self.sites: dict[SiteKey, int] = {}
+        self.process_names: dict[str, str] = {}
+        self.thread_names: dict[tuple[str, str], str] = {}
+        self.memory: Spool[list[tuple[int, str, int, int | None]]] = Spool(recording.folder / "memory")
+        """PyTorch's memory events. They wait for the trace's base time, which may come last."""
+
+    def learn(self, decoded: Decoded) -> None:
+        """Note a piece's new sites and arguments. Later pieces use them even if this one is thrown away."""
+        if decoded.fresh:
+            self._numberings[decoded.decoder] = _Numbering()
+        ours = self._numberings[decoded.decoder]
+        ours.sites = np.r_[ours.sites, np.array([self._site(key) for key in decoded.new_sites], np.int64)]
+        ours.args = np.r_[ours.args, np.array([self._recording.arg_set(args) for args in decoded.new_args], np.int64)]
+
+    def add(self, decoded: Decoded) -> None:
+        ours = self._numberings[decoded.decoder]
+        for table, batch in decoded.batches.items():
+            batch["site_id"] = ours.sites[batch["site_id"]]
+            if "arg_set" in batch:
+                batch["arg_set"] = np.where(batch["arg_set"] == NULL, NULL, ours.args[np.maximum(batch["arg_set"], 0)])
+            self._recording.add_events(table, batch)
+        memory: list[Any] = []
+        for row, template, values in decoded.singles:
+            if template.problem:
+                self._recording.problems.add(*template.problem, place=f"event {self._events + row + 1}")
+            if template.table == ev.PAIRED:
+                self._pair(template, values)
+            elif template.table == ev.METADATA:
+                self._name(template)
+            elif template.table == ev.INSTANT and template.detail:
+                memory.append((values[ev.TS], *template.detail))
+        if memory:
+            self.memory.append(memory)
+        self._events += decoded.events
+
+    def finish(self) -> None:
+        for stack in self._open.values():
+            for template, values in stack:
+                self._add_slice(template, values, None, b"")
+        for track in self._recording.tracks:
+            track.process = self.process_names.get(track.pid, track.process)
+            track.thread = self.thread_names.get((track.pid, track.tid), track.thread)
+
+    def add_memory_samples(self) -> None:
+        for samples in self.memory:
+            for ts_ns, device, allocated, reserved in samples:
+                self._recording.add(
+                    "memory_sample",
+                    component="PyTorch",
+                    device=device,
+                    ts_ns=ts_ns + self._recording.time_offset_ns,
+                    allocated_bytes=allocated,
+                    reserved_bytes=reserved,
+                )
+
+    def _site(self, key: SiteKey) -> int:
+        if key not in self.sites and key.shapes and len(self.sites) > _SITES_WITH_SHAPES:
+            if "shapes_not_summed" not in self._recording.problems.found:
+                self._recording.problems.add("shapes_not_summed")
+            key = key._replace(shapes=None)
+        if key not in self.sites:
+            kind = _KINDS.get(key.phase, "")
+            track = self._recording.track(key.pid, key.tid)
+            phase = key.phase if kind == "flow" else None
+            self.sites[key] = self._recording.site(Site(track, kind, key.name, key.category, None, key.shapes, phase))
+        return self.sites[key]
+
+    def _pair(self, template: Template, values: list[int]) -> None:
+        site = template.site
+        assert site
+        key = (site.pid, site.tid) if site.phase in "BE" else (site.category, values[ev.ID], site.name)
+        if site.phase in "Bb":
+            self._open.setdefault(key, []).append((template, values))
+        elif key in self._open:
+            begin, begin_values = self._open[key].pop()
+            if not self._open[key]:
+                del self._open[key]
+            self._add_slice(begin, begin_values, values[ev.TS] - begin_values[ev.TS], template.args)
+        else:
+            self._recording.problems.add("unmatched_end")
+
+    def _add_slice(self, begin: Template, values: list[int], dur_ns: int | None, end_args: bytes) -> None:
+        assert begin.site
+        args: Any = begin.args or end_args
+        if begin.args and end_args:
+            args = ev.merged(ev.parse_json(begin.args)[0], ev.parse_json(end_args)[0], "begin")
+        columns = {name: value for name, value in zip(ev.FIELDS[3:], values[3:], strict=True) if value != NULL}
+        self._recording.add_event(
+            "slice",
+            site_id=self._site(begin.site),
+            start_ns=values[ev.TS],
+            dur_ns=dur_ns,
+            arg_set=self._recording.arg_set(args),
+            **columns,
+        )
+
+    def _name(self, template: Template) -> None:
+        site = template.site
+        assert site
+        value = template.detail.get("name")
+        if value is None:
+            return
+        if site.name == "process_name":
+            self.process_names[site.pid] = str(value)
+        elif site.name == "thread_name":
+            self.thread_names[site.pid, site.tid] = str(value).strip()

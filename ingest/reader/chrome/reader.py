@@ -1,0 +1,95 @@
+"""Reads one Chrome trace: pieces to the decoders, their results to the assembly, what they refuse to the salvager."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from profdb.ingest.files import InputFile
+from profdb.ingest.reader.chrome import dialects
+from profdb.ingest.reader.chrome.assembly import Assembly
+from profdb.ingest.reader.chrome.decoder import Decoded, Decoder, decode_in_worker
+from profdb.ingest.reader.chrome.events import SiteKey, parse_json
+from profdb.ingest.reader.chrome.launch_flows import LAUNCH_FLOW, LaunchFlows
+from profdb.ingest.reader.chrome.pieces import Piece, open_trace
+from profdb.ingest.reader.chrome.salvage import Salvager, repair
+from profdb.ingest.reader.problems import Problems
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.source import Source
+from profdb.ingest.reader.workers import MOST_FOR_ONE_FILE, in_order, process_pool
+
+FORMAT = "chrome"
+PARALLEL_FROM_BYTES = 8 << 20
+
+
+def read_source(source: Source, recording: Recording) -> None:
+    """A trace that stands alone."""
+    read_trace(source.file, recording, source.details.get("exported"))
+    if any(site.category == LAUNCH_FLOW for site in recording.sites):
+        LaunchFlows(recording).tie_kernels()
+
+
+def read_trace(file: InputFile, recording: Recording, only_source: int | None = None) -> dict[SiteKey, int]:
+    """Record a trace's events. Returns its sites, for readers that know more about them."""
+    problems = recording.problems
+    recording.facts.timed_as_version = 1
+    settings = (3 if recording.options.time_unit == "us" or only_source is not None else 0, only_source)
+    before, pieces = open_trace(file, problems)
+    decoder, assembly, salvager = Decoder(*settings), Assembly(recording), Salvager(problems)
+
+    def salvage(text: bytes, offset: int, *, final: bool = False) -> None:
+        if events := salvager.feed(text, offset, final=final):
+            decoded = decoder.decode(events)
+            assert decoded, "the salvager returns valid events only"
+            assembly.learn(decoded)
+            assembly.add(decoded)
+
+    expansion = 10 if file.compressed else 1
+    jobs = min(recording.jobs, MOST_FOR_ONE_FILE) if file.size * expansion >= PARALLEL_FROM_BYTES else 1
+    for piece, decoded in _decoded(pieces, decoder, settings, jobs):
+        if decoded:
+            assembly.learn(decoded)
+        if decoded and salvager.idle:
+            assembly.add(decoded)
+        else:
+            salvage(piece.read(), piece.offset)
+        recording.advance(piece.size // expansion)
+    salvage(b"", 0, final=True)
+    assembly.finish()
+
+    header = {} if before is None else parse_header(before, salvager.after_list, problems)
+    dialects.classify(recording, assembly.sites)
+    dialects.apply_header(recording, header, has_memory=bool(assembly.memory))
+    assembly.add_memory_samples()
+    for source in dialects.exported_sources(header):
+        if source["id"] == only_source:
+            dialects.apply_export(recording, source)
+    return assembly.sites
+
+
+def _decoded(
+    pieces: Iterator[Piece], decoder: Decoder, settings: tuple[int, int | None], jobs: int
+) -> Iterator[tuple[Piece, Decoded | None]]:
+    if jobs == 1:
+        yield from ((piece, decoder.decode(piece.read())) for piece in pieces)
+        return
+    with process_pool(jobs) as pool:
+        yield from in_order(pool, partial(decode_in_worker, settings), pieces, ahead=4 * jobs)
+
+
+def parse_header(before: bytes, after: bytes | None, problems: Problems) -> dict[str, Any]:
+    """The keys around the event list."""
+    if after is None or not after.strip():
+        if after is None and "truncated" not in problems.found:
+            problems.add("truncated", "the file ends before its list of events does. Every whole event was kept.")
+        after = b"}"
+    for text in (before + b"[]" + after, repair(before + b"[]" + after)):
+        try:
+            header = parse_json(text)[0]
+        except (ValueError, RecursionError):
+            continue
+        return header if isinstance(header, dict) else {}
+    problems.add("bad_header", "the keys beside traceEvents are not valid JSON. Only the rank and base time were read.")
+    rank = re.search(rb'"distributedInfo"\s*:\s*\{[^{}]{0,999}?"rank"\s*:\s*(\d{1,9})', before + after)
+    base = re.search(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})\b(?=\s*[,}])', before + after)
+    return {"distributedInfo": {"rank": rank and int(rank[1])}, "baseTimeNanoseconds": base and int(base[1])}

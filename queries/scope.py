@@ -1,0 +1,120 @@
+"""The part of a run that an analysis looks at."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, TypeAlias, TypeVar
+
+import sqlalchemy as sa
+
+from profdb.db.errors import NotFoundError
+from profdb.db.tables import details, events, rollups, runs
+from profdb.queries.rows import records
+from profdb.queries.runs import RunRef
+
+T = TypeVar("T")
+Row = dict[str, Any]
+Query: TypeAlias = "sa.Select[*tuple[Any, ...]]"
+Clause: TypeAlias = "sa.ColumnElement[bool]"
+
+SOURCE, OP = runs.source.c, events.op.c
+OP_KEY = sa.func.coalesce(OP.op_key, OP.name)
+IS_LOADED = SOURCE.status.in_(("ok", "partial"))
+_WITH_STEPS = (rollups.step, rollups.step_breakdown, details.communication, details.queue_sample, details.ipu_event)
+
+
+@dataclass(frozen=True)
+class Scope:
+    connection: sa.Connection
+    run: RunRef
+    rank: int | None = None
+    step: int | None = None
+
+    def checked(self) -> "Scope":
+        """Asking for a rank or step that the run lacks is an error, and not an empty answer."""
+        if self.rank is not None:
+            ranks = sorted({row["rank"] for row in replace(self, rank=None).sources()} - {None})
+            if self.rank not in ranks:
+                raise NotFoundError(f"{self.run.name} has no rank {self.rank}. It has {_listed(ranks)}.")
+        if self.step is not None:
+            found = (self.values(self.select(table, table.c.step).distinct()) for table in _WITH_STEPS)
+            steps = set().union(*found) - {None}
+            if self.step not in steps:
+                raise NotFoundError(f"{self.run.name} has no step {self.step}. It has {_listed(sorted(steps))}.")
+        return self
+
+    def sources(self) -> list[Row]:
+        return self.rows(sa.select(runs.source).where(IS_LOADED, *self._chosen()).order_by(SOURCE.rank, SOURCE.id))
+
+    def select(self, table: sa.Table, *columns: Any) -> Query:
+        """A table's rows in this run and rank, joined to their source. By default: the rank, and all its columns."""
+        query = sa.select(*(columns or (SOURCE.rank, table)))
+        return query.join_from(runs.source, table, table.c.source_id == SOURCE.id).where(*self._chosen())
+
+    def select_with_op(self, table: sa.Table, *columns: Any) -> Query:
+        """The same for a table with an `op_id`, joined to its operator as well."""
+        return self.select(table, *columns).join(events.op, by_id(events.op, table.c.op_id))
+
+    def all(self, table: sa.Table, *where: Clause) -> list[Row]:
+        """Whole rows with their rank, in the order of ranks, sources and the table's key."""
+        return self.rows(self.select(table).where(*where).order_by(SOURCE.rank, *table.primary_key))
+
+    def rows(self, query: Query) -> list[Row]:
+        return records(self.connection.execute(query))
+
+    def values(self, query: Query) -> list[Any]:
+        return list(self.connection.execute(query).scalars())
+
+    def at_step(self, table: sa.Table) -> Clause:
+        """The step that was asked for, if any."""
+        return sa.true() if self.step is None else table.c.step == self.step
+
+    def counted(self, table: sa.Table) -> Clause:
+        """The step that was asked for, else the steps that statistics use."""
+        return is_counted(table) if self.step is None else self.at_step(table)
+
+    def settings(self, prefix: str) -> dict[str, str]:
+        found = reversed(self.all(runs.setting))
+        return {row["key"].removeprefix(prefix): row["value"] for row in found if row["key"].startswith(prefix)}
+
+    def _chosen(self) -> list[Clause]:
+        return [SOURCE.run_id == self.run.id, *([] if self.rank is None else [SOURCE.rank == self.rank])]
+
+
+def by_id(table: sa.FromClause, pointer: sa.Column[Any] | sa.ColumnElement[Any]) -> Clause:
+    """Joins one of a source's dictionaries, such as its operators or tracks, to the column that points into it."""
+    return sa.and_(table.c.source_id == pointer.table.c.source_id, table.c.id == pointer)
+
+
+def is_counted(table: sa.Table) -> Clause:
+    counted = table.c.counted
+    return counted if isinstance(counted.type, sa.Boolean) else counted == 1
+
+
+def average(column: sa.ColumnElement[Any]) -> sa.ColumnElement[float]:
+    return sa.func.avg(sa.cast(column, sa.Double))
+
+
+def count_of(test: Clause) -> sa.ColumnElement[int]:
+    return sa.func.count(sa.case((test, 1)))
+
+
+def grouped(rows: Iterable[T], key: str | Callable[[T], Any]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key] if isinstance(key, str) else key(row)].append(row)  # type: ignore[index]
+    return dict(groups)
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def percent(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else 100 * part / whole
+
+
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers)) or "none" if len(numbers) < 9 else f"{numbers[0]} to {numbers[-1]}"

@@ -1,0 +1,37 @@
+"""The databases that releases wrote, as tools/snapshot.py recorded them."""
+
+import gzip
+import json
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import psycopg
+import snapshot
+
+RELEASES = sorted(snapshot.FOLDER.iterdir())
+WITH_FILES = [release for release in RELEASES if (release / "job.tar.gz").exists()]
+FORMAT_1 = snapshot.FOLDER / "0.1.0-full"
+
+
+def connect(url):
+    """With the plain driver, as a dashboard would."""
+    is_file = "://" not in url
+    return closing(sqlite3.connect(url, isolation_level=None) if is_file else psycopg.connect(url, autocommit=True))
+
+
+def restore(release, backend, url):
+    dump = gzip.decompress((release / f"{backend}.sql.gz").read_bytes()).decode()
+    with connect(url) as connection:
+        (connection.executescript if backend == "sqlite" else connection.execute)(dump)
+    return url
+
+
+def recorded(release, name):
+    return json.loads(gzip.decompress((release / f"{name}.json.gz").read_bytes()))
+
+
+def job_folder(release, folder):
+    with tarfile.open(release / "job.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "job"
