@@ -1,9 +1,8 @@
 """The large inputs. They are generated once and kept in the benchmark's folder."""
 
+import gzip
 import shutil
 from dataclasses import replace
-
-from isal import igzip
 
 from profdb.samples import ascend, npu, nsys, pytorch
 
@@ -33,7 +32,7 @@ def trace(folder, events, form="plain"):
             return
         with (
             (trace(folder, events) / "rank0.json").open("rb") as plain,
-            igzip.open(draft / "rank0.json.gz", "wb") as packed,
+            gzip.open(draft / "rank0.json.gz", "wb", compresslevel=2) as packed,
         ):
             shutil.copyfileobj(plain, packed, 1 << 22)
 

@@ -38,22 +38,6 @@ def struct_loop(folder):
     assert tasks
 
 
-def sqlite_copy(database):
-    """Copies a store's slices into a new file in one statement: what SQLite needs for them with no reader at all."""
-    import sqlite3
-    import tempfile
-    from pathlib import Path
-
-    with tempfile.TemporaryDirectory(dir=Path(database).parent) as folder:
-        copy = sqlite3.connect(f"{folder}/copy.sqlite", isolation_level=None)
-        copy.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-        copy.execute("ATTACH ? AS store", [database])
-        copy.execute(*copy.execute("SELECT sql FROM store.sqlite_master WHERE name = 'slice'").fetchone())
-        # Without a condition SQLite moves the records as they are, which it does only into an empty table.
-        assert copy.execute("INSERT OR FAIL INTO main.slice SELECT * FROM store.slice WHERE source_id > 0").rowcount
-        copy.close()
-
-
 def typer_help(_):
     import typer
 

@@ -72,6 +72,29 @@ def slices(bench):
         bench.report(what, measured, "100 ms", max(longest, in_window) <= 0.1)
 
 
+JOINS = {
+    "launches to their kernels": "v_launch l join v_slice s on s.id = l.slice_id",
+    "parents to their children": "v_slice p join v_slice s on s.parent_id = p.id",
+    "children to their parents": "v_slice s left join v_slice p on p.id = s.parent_id",
+    "slices with children": "v_slice s where exists (select 1 from v_slice c where c.parent_id = s.id)",
+}
+
+
+def joins(bench):
+    for backend in BACKENDS:
+        with profdb.connect(
+            bench.store_with(backend, "joins", inputs.trace(bench.folder, bench.events * 7 // 5))
+        ) as db:
+            ((slices,),) = db.sql("select slices from v_source").rows
+            times = {
+                name: measure.call(lambda db=db, join=join: db.sql(f"select count(*), sum(s.dur_ns) from {join}"), 1)
+                for name, join in JOINS.items()
+            }
+        name = max(times, key=times.get)
+        measured = f"at most {times[name]:.1f} s ({name})"
+        bench.report(f"each join by id over {slices:,} slices, {backend}", measured, "10 s", times[name] <= 10)
+
+
 def _slowest(bench, what, times):
     name = max(times, key=times.get)
     bench.report(what, f"at most {times[name]:.2f} s ({name})", "1 s", times[name] <= 1)
@@ -147,4 +170,4 @@ def sizes(bench):
             bench.report(f"bytes stored for an event, {backend}", f"{_size(db, backend) / (10 * bench.events):.0f}")
 
 
-PARTS = {part.__name__: part for part in (search, slices, analyses, pages, sizes, trends)}
+PARTS = {part.__name__: part for part in (search, slices, joins, analyses, pages, sizes, trends)}
