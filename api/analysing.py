@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import profdb
-from profdb.declaring import Rank, Step, analysis
+from profdb.declaring import Phase, Rank, Step, analysis
 from profdb.session import Session
 
 
@@ -25,12 +25,18 @@ class Analysing(Session):
 
     @analysis("latest --step 3")
     def breakdown(
-        self, run: str, *, rank: Rank = None, step: Step = None, top: Annotated[int, "How many operators to list."] = 10
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        step: Step = None,
+        top: Annotated[int, "How many operators to list."] = 10,
+        phase: Phase = None,
     ) -> "profdb.Breakdown":
         """Where a step's time went, on the device and on the host."""
         from profdb.queries.analyses.breakdown import breakdown
 
-        with self._scope(run, rank, step) as scope:
+        with self._scope(run, rank, step, phase) as scope:
             return breakdown(scope, max(0, top))
 
     @analysis("latest --rank 0")
@@ -65,11 +71,11 @@ class Analysing(Session):
             return queues(scope, first_step, last_step)
 
     @analysis("latest")
-    def cluster(self, run: str, *, rank: Rank = None, step: Step = None) -> "profdb.Cluster":
+    def cluster(self, run: str, *, rank: Rank = None, step: Step = None, phase: Phase = None) -> "profdb.Cluster":
         """The ranks side by side, their links, and the straggler."""
         from profdb.queries.analyses.cluster import cluster
 
-        with self._scope(run, rank, step) as scope:
+        with self._scope(run, rank, step, phase) as scope:
             return cluster(scope)
 
     @analysis("latest")

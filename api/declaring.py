@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 F = TypeVar("F", bound=Callable[..., Any])
 Rank = Annotated[int | None, "Only this rank."]
 Step = Annotated[int | None, "Only this step."]
+Phase = Annotated[str | None, "Of a server: prefill or decode. By default decode, if the run has such steps."]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from profdb.ingesting import IngestOptions, RunOptions
 from profdb.queries.analyses.aicore import AicoreReport
 from profdb.queries.analyses.breakdown import Breakdown
 from profdb.queries.analyses.cluster import Cluster
-from profdb.queries.analyses.diagnosis import Finding
+from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.ipu import Ipu
 from profdb.queries.analyses.memory import Memory
 from profdb.queries.analyses.queues import Queues

@@ -39,11 +39,13 @@ class Session:
         return self._store.exists()
 
     @contextmanager
-    def _scope(self, run: str, rank: int | None = None, step: int | None = None) -> Iterator["Scope"]:
+    def _scope(
+        self, run: str, rank: int | None = None, step: int | None = None, phase: str | None = None
+    ) -> Iterator["Scope"]:
         from profdb.queries import runs, scope
 
         with self._store.reading() as connection:
-            yield scope.Scope(connection, runs.resolve(connection, run), rank, step).checked()
+            yield scope.Scope(connection, runs.resolve(connection, run), rank, step, phase).checked()
 
     def _run_ids(self, references: Sequence[str]) -> list[int]:
         """Of these runs, or of all."""

@@ -13,10 +13,10 @@ from profdb.session import PathLike, Session
 
 
 class Tracking(Session):
-    def compare(self, base: str, new: str) -> Comparison:
-        """The change in step time, split into the parts that explain it."""
+    def compare(self, base: str, new: str, *, phase: str | None = None) -> Comparison:
+        """The change in step time, split into the parts that explain it. `phase` is `prefill` or `decode`."""
         with self._store.reading() as connection:
-            return comparison.compare(connection, runs.resolve(connection, base), runs.resolve(connection, new))
+            return comparison.compare(connection, runs.resolve(connection, base), runs.resolve(connection, new), phase)
 
     def history(
         self,

@@ -73,6 +73,15 @@ def scale(bench):
     )
 
 
+def server(bench):
+    training, serving = (warm(make(bench.folder, bench.events)) for make in (inputs.trace, inputs.server))
+    marked, inferred = alternating(3, lambda: bench.ingest(training), lambda: bench.ingest(serving))
+    peak = bench.ingest(serving, memory=True).megabytes
+    measured = f"{inferred:.1f} s: {inferred / marked:.2f}× the training trace; {peak:.0f} MB"
+    what = f"{count(bench.events)} events of a server, with stacks and no marks"
+    bench.report(what, measured, f"{MEMORY_MB} MB", peak <= MEMORY_MB)
+
+
 def hwts(bench):
     folder = inputs.hwts(bench.folder, 10 * bench.events)
     ours, peak = measure.median_of(3, lambda: bench.ingest(warm(folder))), bench.ingest(folder, memory=True).megabytes
@@ -125,4 +134,4 @@ def start(bench):
     bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
 
 
-PARTS = {part.__name__: part for part in (trace, memory, scale, hwts, kernels, ranks, start)}
+PARTS = {part.__name__: part for part in (trace, memory, scale, server, hwts, kernels, ranks, start)}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from profdb.samples import ascend, npu, nsys, pytorch
 
 LAYERS = 96
-JOB = pytorch.Job(layers=LAYERS, world_size=8)
+JOB = pytorch.Job(layers=LAYERS, world_size=8, runs_ahead=True)
 EVENTS_PER_STEP = LAYERS * (pytorch.EVENTS_PER_LAYER + 7) + 9
 
 
@@ -37,6 +37,12 @@ def trace(folder, events, form="plain"):
             shutil.copyfileobj(plain, packed, 1 << 22)
 
     return made(folder / f"trace-{events}-{form}", make)
+
+
+def server(folder, events):
+    """Inference with Python's stacks and no step marks."""
+    job = replace(JOB, serving=True, stacks=True, steps=-(-events // (LAYERS * 54 + 11)))
+    return made(folder / f"server-{events}", lambda draft: pytorch.write_trace(draft / "rank0.json", job))
 
 
 def ranks(folder, count, events):

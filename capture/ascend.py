@@ -1,6 +1,7 @@
 """Ascend's profiling, switched on from outside a job or from inside a MindSpore script."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -31,11 +32,32 @@ def ascend_profiler(
         raise profdb.UsageError(f"Ascend profiling needs device_target Ascend, and MindSpore's is {target}.")
     destination = Destination(folder, run, db, options)
     destination.folder.mkdir(parents=True, exist_ok=True)
+    mindspore = import_module("mindspore")
+    # MindSpore 2 has no `enable_profiling`, and refuses the word.
+    with (_raw_logs if mindspore.__version__.startswith(("0.", "1.")) else _own_profiler)(mindspore, destination):
+        yield
+
+
+@contextmanager
+def _own_profiler(mindspore: Any, destination: Destination) -> Iterator[None]:
+    rank = current_rank()
+    # A folder of its own, so that another rank's unfinished files are not taken along.
+    folder = Path(tempfile.mkdtemp(prefix=f"rank{rank or 0}-", dir=destination.folder))
+    profiler = mindspore.Profiler(output_path=str(folder))
+    try:
+        yield
+    finally:
+        profiler.analyse()
+        destination.store(folder, rank=rank)
+
+
+@contextmanager
+def _raw_logs(mindspore: Any, destination: Destination) -> Iterator[None]:
     began = file_system_now(destination.folder).timestamp()
     variables = ascend_environment(destination.folder)
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
-    context.set_context(enable_profiling=True, profiling_options=_OPTIONS)
+    mindspore.context.set_context(enable_profiling=True, profiling_options=_OPTIONS)
     try:
         yield
     finally:

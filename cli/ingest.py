@@ -118,6 +118,7 @@ def summarise(report: "profdb.IngestReport") -> None:
     _list("Warning", report.warnings)
     _list("Skipped", [f"{s.path}: {s.reason}." for s in report.sources if s.action == "skipped"], most=3)
     _list("Not read", [f"{s.path}: {s.reason}" for s in report.sources if s.action == "unsupported"])
+    _list("Steps", [p.message for p in problems if p.code in ("inferred_steps", "graph_capture")], most=2)
     for severity, title in (("warning", "Warning"), ("error", "Lost")):
         found = [p for p in problems if p.severity == severity]
         _list(title, [p.message + (f" ({p.count:,} times)" if p.count > 1 else "") for p in found])

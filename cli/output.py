@@ -1,8 +1,8 @@
 """Printing results. Data goes to stdout, and messages to stderr."""
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +52,12 @@ def as_rows(items: Sequence[Any], only: Sequence[str] = ()) -> "Rows":
     return Rows(names, [tuple(getattr(item, name) for name in names) for item in items], len(items), {})
 
 
-def print_section(title: str, items: Sequence[Any], only: Sequence[str] = ()) -> None:
+def print_section(title: str, items: Sequence[Any], only: Sequence[str] = (), headings: Mapping[str, str] = {}) -> None:
     if items:
         write()
         write(title)
-        print_rows(as_rows(items, only), Format.table)
+        rows = as_rows(items, only)
+        print_rows(replace(rows, columns=[headings.get(name, name) for name in rows.columns]), Format.table)
 
 
 def sparkline(values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median) -> str:

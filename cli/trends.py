@@ -33,6 +33,7 @@ def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="The run to compare with.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The run in question.")],
     top: Annotated[int, typer.Option(min=1, help="How many parts to list.")] = 10,
+    phase: Annotated[str | None, typer.Option(help="Of a server: prefill or decode. [default: decode]")] = None,
     output: Annotated[CompareFormat, typer.Option("--format", help="How to print the result.")] = CompareFormat.table,
     db: o.Db = None,
 ) -> None:
@@ -43,14 +44,16 @@ def compare(
     from profdb import reports
 
     with o.connect(db) as database:
-        found = database.compare(base, new)
+        found = database.compare(base, new, phase=phase)
     if output == CompareFormat.markdown:
         print(reports.comparison_markdown(found, top))
     elif not print_machine_readable(found, [*([found.step] if found.step else []), *found.parts], o.Format(output)):
         for line in reports.comparison_opening(found):
             write(line)
         print_section("What explains it, per step", found.leading_parts(top), _CHANGE_COLUMNS)
-        others = [change for change in found.others if change.verdict != "no change"][: top // 2 or 1]
+        others = [change for change in found.others if change.verdict not in ("no change", "inconclusive")][
+            : top // 2 or 1
+        ]
         print_section("Beside or beneath that", others, ["kind", *_CHANGE_COLUMNS[:4], "verdict"])
         details = reports.comparison_details(found, top)
         for line in ["", *details] if details else ():

@@ -30,6 +30,8 @@ class Scope:
     run: RunRef
     rank: int | None = None
     step: int | None = None
+    phase: str | None = None
+    """Of a server's steps. By default it is decode, if the run has such steps."""
 
     def checked(self) -> "Scope":
         """Asking for a rank or step that the run lacks is an error, and not an empty answer."""
@@ -42,7 +44,19 @@ class Scope:
             steps = set().union(*found) - {None}
             if self.step not in steps:
                 raise NotFoundError(f"{self.run.name} has no step {self.step}. It has {_listed(sorted(steps))}.")
+        if self.phase is not None and self.phase not in (phases := self.phases()):
+            raise NotFoundError(
+                f"{self.run.name} has no {self.phase[:40]!r} steps. It has {' and '.join(phases) or 'no phases'}."
+            )
         return self
+
+    def phases(self) -> list[str]:
+        """The phases of a server's steps, the one that counts by default first."""
+        phase = rollups.step_breakdown.c.phase
+        query = self.select(rollups.step_breakdown, phase).where(
+            phase.is_not(None), self.at_step(rollups.step_breakdown)
+        )
+        return sorted(self.values(query.distinct()))
 
     def sources(self) -> list[Row]:
         return self.rows(sa.select(runs.source).where(IS_LOADED, *self._chosen()).order_by(SOURCE.rank, SOURCE.id))
@@ -71,8 +85,21 @@ class Scope:
         return sa.true() if self.step is None else table.c.step == self.step
 
     def counted(self, table: sa.Table) -> Clause:
-        """The step that was asked for, else the steps that statistics use."""
-        return is_counted(table) if self.step is None else self.at_step(table)
+        """The step or the phase that was asked for, else the steps that statistics use."""
+        if self.step is not None:
+            return self.at_step(table)
+        if self.phase is None:
+            return is_counted(table)
+        if "phase" in table.c:
+            return table.c.steady & (table.c.phase == self.phase)
+        steps = rollups.step_breakdown
+        chosen = self.select(steps, steps.c.source_id, steps.c.step).where(self.counted(steps)).correlate(None)
+        return sa.tuple_(table.c.source_id, table.c.step).in_(chosen)
+
+    def counted_steps(self) -> dict[str, int]:
+        """How many steps, of all ranks, the sums of each format cover."""
+        query = self.select(rollups.step_breakdown, SOURCE.format, sa.func.count()).group_by(SOURCE.format)
+        return dict(map(tuple, self.connection.execute(query.where(self.counted(rollups.step_breakdown)))))
 
     def settings(self, prefix: str) -> dict[str, str]:
         found = reversed(self.all(runs.setting))
@@ -88,8 +115,9 @@ def by_id(table: sa.FromClause, pointer: sa.Column[Any] | sa.ColumnElement[Any])
 
 
 def is_counted(table: sa.Table) -> Clause:
+    """For a query that has the table's source too."""
     counted = table.c.counted
-    return counted if isinstance(counted.type, sa.Boolean) else counted == 1
+    return sa.and_(counted if isinstance(counted.type, sa.Boolean) else counted == 1, SOURCE.counts)
 
 
 def average(column: sa.ColumnElement[Any]) -> sa.ColumnElement[float]:

@@ -6,9 +6,10 @@ import sqlalchemy as sa
 
 from profdb.db.tables import rollups, runs
 from profdb.ingest.reader.kinds import KINDS
-from profdb.queries.analyses.diagnosis import Finding, diagnose
+from profdb.queries.analyses.diagnosis import diagnose
+from profdb.queries.analyses.findings import Finding
 from profdb.queries.runs import Run, describe
-from profdb.queries.scope import IS_LOADED, OP, SOURCE, Scope, average, grouped
+from profdb.queries.scope import IS_LOADED, OP, SOURCE, Scope, average, grouped, is_counted
 
 _TOP_OPERATORS = 8
 
@@ -23,7 +24,7 @@ class RankSummary:
     slices: int
     steps: int
     step_ns: float | None
-    """The mean step, without warm-up and cut-off steps unless there are no others."""
+    """The mean step, without warm-up and cut-off steps unless there are no others. A server's is of decoding."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _problems(scope: Scope) -> list[ProblemSummary]:
 
 def _ranks(scope: Scope) -> list[RankSummary]:
     step = rollups.step.c
-    mean_step = average(sa.case((step.counted, step.dur_ns))).label("step_ns")
+    mean_step = average(sa.case((is_counted(rollups.step), step.time_ns))).label("step_ns")
     steps = scope.select(rollups.step, SOURCE.rank, sa.func.count().label("steps"), mean_step).group_by(SOURCE.rank)
     by_rank = {row["rank"]: row for row in scope.rows(steps)}
     ranks = sa.select(

@@ -11,6 +11,7 @@ from profdb.samples import demo
 _TOUR = [
     "search resnet-ascend aicore_detail --sort avg_execution_time --limit 5",
     "diagnose resnet-ascend",
+    "breakdown server --top 3",
     f"history {demo.WORKLOAD}",
     f"compare {demo.WORKLOAD}@~3 {demo.WORKLOAD}@latest --top 3",
 ]

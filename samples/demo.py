@@ -1,4 +1,4 @@
-"""A small database to look around in: an Ascend job, and a PyTorch model's history with two changes in it."""
+"""A small database to look around in: an Ascend job, a server, and a PyTorch model's history with two changes in it."""
 
 import hashlib
 import random
@@ -24,6 +24,8 @@ def fill(db: profdb.Database, folder: Path) -> None:
         workload="resnet",
         started_at=first_night + timedelta(days=NIGHTS - 1, hours=-3),
     )
+    pytorch.write_trace(folder / "server" / "trace.json", pytorch.Job(steps=12, serving=True, stacks=True))
+    db.ingest(folder / "server", run="server", workload="chat", started_at=first_night + timedelta(days=NIGHTS - 2))
     luck = random.Random(7)
     for night in range(1, NIGHTS + 1):
         name, started = f"nightly-{night:02}", first_night + timedelta(days=night - 1)
@@ -38,6 +40,8 @@ def fill(db: profdb.Database, folder: Path) -> None:
                 input_wait_us=1100 if night < _LOADER_FIXED_ON else 40,
                 started_ns=int(started.timestamp()) * 10**9,
                 memory_events=True,
+                stacks=True,
+                runs_ahead=night >= _LOADER_FIXED_ON,
             )
             pytorch.write_trace(folder / name / f"rank{rank}.pt.trace.json", job)
         commit, metrics = hashlib.sha1(name.encode()).hexdigest(), {"loss": round(luck.gauss(2.31, 0.01), 3)}

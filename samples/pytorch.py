@@ -4,7 +4,8 @@ import json
 import random
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +35,9 @@ _BACKWARD = [
     ("AddmmBackward0", "aten::mm", _GEMM.format("256x128_32x3_nt"), 780),
     ("NativeLayerNormBackward0", "aten::native_layer_norm_backward", _NORM.format("layer_norm_grad_input"), 100),
 ]
+_MODULES = ("LayerNorm", "Linear", "Scores", "Softmax", "GELU", None)
+"""Whose call each forward operator is."""
+_DIFFERENTIATES = ("aten::gelu", "aten::softmax", "aten::linear", "aten::layer_norm")
 _ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
 _LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 _HOST, _DEVICE, _COMPUTE_STREAM, _NCCL_STREAM = 41230, 0, 7, 20
@@ -56,6 +60,17 @@ class Job:
     device_model: str = "NVIDIA A100-SXM4-80GB"
     memory_events: bool = False
     one_line: bool = False
+    stacks: bool = False
+    """With Python's functions and modules."""
+    runs_ahead: bool = False
+    """The host goes on with the next step while the device still works on this one."""
+    serving: bool = False
+    """Inference as vLLM annotates it, without step marks. Every fourth step is a prefill."""
+    copies: Mapping[int, int] = field(default_factory=dict)
+    """How often these layers call `aten::contiguous`."""
+    copy_us: int = 150
+    lengths: Sequence[int] = (512,)
+    """Each step takes one of these sequence lengths."""
 
 
 def write_trace(path: Path, job: Job) -> int:
@@ -89,7 +104,7 @@ def _us(ns: int) -> str:
 
 
 class _Simulation:
-    """The host launches ahead of the device, and waits for it at the end of each step."""
+    """The host launches ahead of the device, and at the end of a step waits for its work or that of the last."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -99,29 +114,70 @@ class _Simulation:
         self._operators = self._launches = self._sequence = 0
         self._host: list[str] = []
         self._device: list[str] = []
+        self._length = job.lengths[0]
         self.events = 0
 
     def step(self, number: int) -> tuple[list[str], list[str]]:
-        job, start = self._job, self._now
+        job, start, earlier_work = self._job, self._now, max(self._free_at.values())
         self._host, self._device = [], []
-        self._operator("user_annotation", _LOADER, start + 2000, self._vary(job.input_wait_us), "")
-        self._launch("aten::to", "aten::copy_", "Memcpy HtoD (Pinned -> Device)", 90, 0, "gpu_memcpy")
-        for layer in range(job.layers):
-            for operator in _FORWARD:
-                self._launch(*operator, layer)
-            self._memory(layer + 1)
-        for layer in reversed(range(job.layers)):
-            for outer, inner, kernel, usual_us in _BACKWARD:
-                self._launch(f"autograd::engine::evaluate_function: {outer}", inner, kernel, usual_us, layer)
-            self._memory(layer)
-            if job.world_size > 1:
-                self._free_at[_NCCL_STREAM] = max(self._free_at.values())
-                self._launch("c10d::allreduce_", "record_param_comms", _ALL_REDUCE, job.all_reduce_us, layer)
-        self._now = max(self._now, *self._free_at.values()) + 5000
-        self._operator("user_annotation", f"ProfilerStep#{number + 1}", start, self._now - start, "")
+        self._length = self._random.choice(job.lengths) if job.lengths[1:] else job.lengths[0]
+        mark = f"ProfilerStep#{number + 1}"
+        if job.serving:
+            self._length = 1 if number % 4 else self._length
+            mark = "execute_context_0(0)_generation_32(32)" if number % 4 else "execute_context_1(512)_generation_0(0)"
+        with self._frame("serve.py(18): generate" if job.serving else "train.py(41): train_step"):
+            if not job.serving:
+                self._operator("user_annotation", _LOADER, self._now + 2000, self._vary(job.input_wait_us), "")
+            self._launch("aten::to", "aten::copy_", "Memcpy HtoD (Pinned -> Device)", 90, 0, "gpu_memcpy")
+            with self._module("Net_0", "model.py(52)"):
+                numbers = [self._forward(layer) for layer in range(job.layers)]
+            for layer in () if job.serving else reversed(range(job.layers)):
+                self._backward(layer, numbers[layer])
+        self._now = max(self._now, earlier_work if job.runs_ahead else max(self._free_at.values())) + 5000
+        self._operator("user_annotation", mark, start, self._now - start, "")
         self._host.insert(0, self._host.pop())
         self.events += len(self._host) + len(self._device)
         return self._host, self._device
+
+    def _forward(self, layer: int) -> dict[str, int]:
+        """Returns its operators' sequence numbers."""
+        numbers = {}
+        with self._module(f"Block_{layer}", "model.py(30)"):
+            for _ in range(self._job.copies.get(layer, 0)):
+                self._launch("aten::contiguous", "aten::copy_", _ELEMENTWISE.format("Copy"), self._job.copy_us, layer)
+            for module, (outer, inner, kernel, usual_us) in zip(_MODULES, _FORWARD, strict=True):
+                with self._module(module and f"{module}_{layer}", "torch/nn/modules/layers.py(124)"):
+                    self._launch(outer, inner, kernel, usual_us, layer)
+                numbers[outer] = self._sequence
+        self._memory(layer + 1)
+        return numbers
+
+    def _backward(self, layer: int, numbers: dict[str, int]) -> None:
+        for forward, (node, inner, kernel, usual_us) in zip(_DIFFERENTIATES, _BACKWARD, strict=True):
+            outer = f"autograd::engine::evaluate_function: {node}"
+            self._launch(outer, inner, kernel, usual_us, layer, differentiates=numbers[forward])
+        self._memory(layer)
+        if self._job.world_size > 1:
+            self._free_at[_NCCL_STREAM] = max(self._free_at.values())
+            self._launch("c10d::allreduce_", "record_param_comms", _ALL_REDUCE, self._job.all_reduce_us, layer)
+
+    @contextmanager
+    def _module(self, name: str | None, place: str) -> Iterator[None]:
+        with self._frame(name and f"nn.Module: {name}"), self._frame(name and f"{place}: forward"):
+            yield
+
+    @contextmanager
+    def _frame(self, name: str | None) -> Iterator[None]:
+        if not (name and self._job.stacks):
+            yield
+            return
+        start = self._now = self._now + 200
+        yield
+        self._now += 200
+        self._host.append(
+            f'\n  {{"ph": "X", "cat": "python_function", "name": "{name}", "pid": {_HOST}, "tid": {_HOST}, '
+            f'"ts": {_us(start)}, "dur": {_us(self._now - start)}}},'
+        )
 
     def _vary(self, microseconds: float) -> int:
         return max(1, round(microseconds * 1000 * self._random.gauss(1, self._job.noise)))
@@ -144,20 +200,31 @@ class _Simulation:
                 f'"tid": {_HOST}, "ts": {_us(self._now)}, "args": {json.dumps(args)}}},'
             )
 
-    def _launch(self, outer: str, inner: str, kernel: str, usual_us: int, layer: int, category: str = "kernel") -> None:
-        start, width = self._now + 1500, 1024 + 64 * layer
+    def _launch(
+        self,
+        outer: str,
+        inner: str,
+        kernel: str,
+        usual_us: float,
+        layer: int,
+        category: str = "kernel",
+        differentiates: int = 0,
+    ) -> None:
+        start, width, tokens = self._now + 1500, 1024 + 64 * layer, self._length
+        usual_us *= 1 if kernel == _ALL_REDUCE else max(tokens, 48) / 512
         length = self._vary(14) + 6000
         self._sequence += 1
         shapes = (
             f'"Concrete Inputs": ["", "", "1"], "Input type": ["float", "float", "Scalar"], '
-            f'"Input Strides": [[{512 * width}, {width}, 1], [{width}, 1], []], '
-            f'"Input Dims": [[32, 512, {width}], [{width}, {width}], []], '
+            f'"Input Strides": [[{tokens * width}, {width}, 1], [{width}, 1], []], '
+            f'"Input Dims": [[32, {tokens}, {width}], [{width}, {width}], []], '
         )
-        self._operator(
-            "cpu_op", outer, start, length, f'{shapes}"Sequence number": {self._sequence}, "Fwd thread id": 0, '
+        autograd = (
+            f'"Sequence number": {differentiates or self._sequence}, "Fwd thread id": {int(differentiates > 0)}, '
         )
+        self._operator("cpu_op", outer, start, length, shapes + autograd)
         self._operator(
-            "cpu_op", "aten::empty", start + 300, 900, f'"Concrete Inputs": ["[32, 512, {width}]", "6", "0"], '
+            "cpu_op", "aten::empty", start + 300, 900, f'"Concrete Inputs": ["[32, {tokens}, {width}]", "6", "0"], '
         )
         self._operator("cpu_op", inner, start + 1500, length - 2000, shapes)
 

@@ -18,10 +18,10 @@ import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import zstandard
 from specimens import FAMILIES, specimen
 
 import profdb
+from profdb.ingest.files.file import zstd
 from profdb.ingest.formats.tensorflow.records import framed
 
 HANG_S = 30
@@ -62,7 +62,7 @@ def mutate_a_record(data, chance):
 def packed(path, data, chance):
     way, archive = chance.randrange(4), io.BytesIO()
     if way < 2:
-        return f"{path}.{('gz', 'zst')[way]}", (gzip.compress(data, mtime=0) if way == 0 else zstandard.compress(data))
+        return f"{path}.{('gz', 'zst')[way]}", (gzip.compress(data, mtime=0) if way == 0 else zstd.compress(data))
     if way == 2:
         with zipfile.ZipFile(archive, "w") as opened:
             opened.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)

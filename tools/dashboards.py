@@ -18,7 +18,7 @@ VARIABLES = {
     "operator": f"SELECT op_key FROM v_op_history WHERE {OF_WORKLOAD} GROUP BY 1 ORDER BY sum(self_ns) DESC NULLS LAST",
 }
 _PARTS = ", ".join(
-    f"avg({name}_ns) AS {name}_ns" for name in ("compute", "exposed_communication", "memory", "idle", "input_wait")
+    f"avg({name}_ns) AS {name}_ns" for name in ("step", "compute", "exposed_communication", "memory", "idle", "input")
 )
 
 # Each has its variables, and its panels as title, type and query.
@@ -26,11 +26,11 @@ DASHBOARDS = {
     "run": (
         ["workload", "run", "rank"],
         [
-            ("Step time", "barchart", f"SELECT step::text, dur_ns FROM v_step s WHERE {OF_RANK} ORDER BY s.step"),
+            ("Step time", "barchart", f"SELECT step::text, time_ns FROM v_step s WHERE {OF_RANK} ORDER BY s.step"),
             (
                 "Ranks: mean step time",
                 "barchart",
-                f"SELECT rank::text, avg(dur_ns) AS step_ns FROM v_step s WHERE run = {RUN} AND counted "
+                f"SELECT rank::text, avg(time_ns) AS step_ns FROM v_step s WHERE run = {RUN} AND counted "
                 "GROUP BY s.rank ORDER BY s.rank",
             ),
             (
@@ -42,7 +42,7 @@ DASHBOARDS = {
             (
                 "Ranks: where a step goes",
                 "table",
-                f"SELECT rank, {_PARTS} FROM v_step_breakdown WHERE run = {RUN} AND counted GROUP BY 1 ORDER BY 1",
+                f"SELECT rank, {_PARTS} FROM v_step_split WHERE run = {RUN} AND counted GROUP BY 1 ORDER BY 1",
             ),
             (
                 "Input pipeline: queues",
@@ -93,7 +93,7 @@ DASHBOARDS = {
             (
                 "Where a step goes",
                 "table",
-                f"SELECT run, {_PARTS} FROM v_step_breakdown WHERE run IN ({BASE}, {RUN}) AND counted GROUP BY 1",
+                f"SELECT run, {_PARTS} FROM v_step_split WHERE run IN ({BASE}, {RUN}) AND counted GROUP BY 1",
             ),
             (
                 "Operators, per step",

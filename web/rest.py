@@ -65,9 +65,9 @@ def runs(
 
 
 @router.get("/compare", response_model=profdb.Comparison)
-def compare(db: Db, base: str, new: str) -> Response:
+def compare(db: Db, base: str, new: str, phase: str | None = None) -> Response:
     """The change in step time, split into the parts that explain it."""
-    return json_reply(db.compare(base, new))
+    return json_reply(db.compare(base, new, phase=phase))
 
 
 @router.get("/history", response_model=profdb.History)

@@ -4,17 +4,21 @@ from dataclasses import replace
 
 import profdb
 from profdb.cli.options import Format
-from profdb.cli.output import as_rows, nothing, print_rows, print_section, write
+from profdb.cli.output import as_rows, nothing, print_rows, print_section, say, write
 
 __all__ = ["breakdown", "cluster", "diagnose", "queues", "steps", "timeline"]
 
 
 def steps(found: "profdb.Steps", run: str, step: int | None, **_: object) -> None:
-    times = ["total", "iteration_interval", "fp_and_bp", "tail", "all_reduce"]
-    rows = as_rows([*found.steps, *(found.averages if step is None else [])], ["rank", "step", "status", *times])
+    times = ["total", "mark", "iteration_interval", "fp_and_bp", "tail", "communication", "all_reduce"]
+    shown = [*found.steps, *(found.averages if step is None else [])]
+    if all(row.mark == row.total for row in shown):
+        times.remove("mark")
+    inferred = ["origin"] if any(row.origin != "mark" for row in found.steps) else []
+    rows = as_rows(shown, ["rank", "step", "status", "phase", *inferred, *times])
     print_rows(replace(rows, units=dict.fromkeys(times, found.unit)), Format.table)
     if not found.steps:
-        nothing(run, "steps. At ingest, --step-marker says which slices they are")
+        nothing(run, "steps: it has no marks, and repeats nothing. At ingest, --step-marker says which slices they are")
 
 
 def queues(found: "profdb.Queues", run: str, **_: object) -> None:
@@ -37,18 +41,29 @@ def cluster(found: "profdb.Cluster", run: str, **_: object) -> None:
     write(
         f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
         if slow
-        else "No rank stands out."
+        else found.unjudged or "No rank stands out."
     )
     print_section("Per step", found.ranks)
     print_section("Links, per step", found.links)
 
 
 def breakdown(found: "profdb.Breakdown", run: str, **_: object) -> None:
-    columns = ["rank", "steps", "step_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns"]
-    print_section("Device time in a step", found.ranks, [*columns, "hidden_percent", "input_wait_ns"])
-    print_section("Device time by the operator that launched it", found.launchers, ["name", "calls", "time_ns"])
-    print_section("Device time by kernel", found.kernels)
-    print_section("Host self time", found.host)
+    has_steps = any(times.step_ns is not None for times in found.ranks) or not found.ranks
+    unit = "a step" if has_steps else "the whole capture"
+    for devices, who in ((True, "Device time"), (False, "No device work was recorded. Host time")):
+        rows = [times for times in (*found.ranks, *found.other_phases) if bool(times.devices) == devices]
+        columns = ["rank", "phase", *(["steps", "step_ns"] if has_steps else ["span_ns"]), "compute_ns"]
+        columns += ["exposed_communication_ns", *["memory_ns"] * devices, "idle_ns"]
+        columns += ["idle_for_input_ns"] * any(times.input_wait_ns is not None for times in rows)
+        print_section(f"{who} in {unit}", rows, [*columns, "hidden_percent"])
+    phase = next((f", in a {times.phase} step" for times in found.ranks if times.phase), "")
+    launchers = [replace(row, name=row.name or "(launch not recorded)") for row in found.launchers]
+    title = f"Device time by the operator that launched it{phase}"
+    print_section(title, launchers, ["name", "calls", "time_ns"], {"calls": "kernels"})
+    print_section(f"Device time by kernel{phase}", found.kernels)
+    print_section(f"Host self time{phase}", found.host)
+    for note in found.notes:
+        say(note)
     if not (found.ranks or found.host):
         nothing(run, "timeline. `profdb search` shows its operators' totals")
 
@@ -57,9 +72,10 @@ def diagnose(findings: "list[profdb.Finding]", run: str, **_: object) -> None:
     from profdb.text import duration
 
     for number, finding in enumerate(findings, 1):
-        share = f", {finding.step_percent:.0f}% of a step" if finding.step_percent else ""
+        share = f", {finding.step_percent:.0f}%" if finding.step_percent else ""
         write(
-            f"{number}. {finding.title}" + (f" ({duration(finding.at_stake_ns)}{share})" if finding.at_stake_ns else "")
+            f"{number}. {finding.title}{f' in {finding.phase}' if finding.phase else ''}"
+            + (f" ({duration(finding.at_stake_ns)}{share})" if finding.at_stake_ns else "")
         )
         write(f"   {finding.evidence}")
         write(f"   Try: {finding.advice}")

@@ -49,6 +49,7 @@ site = source_table(
     integer("hwts_task_id"),
     integer("slices", required=True),
     integer("total_ns", required=True),
+    integer("device_ns"),
     # What the reader said, from which `db rebuild` starts. `Site` explains each.
     text("role"),
     boolean("marks_step", required=True, server_default=sa.false()),

@@ -6,13 +6,23 @@ from profdb.db.tables.runs import source_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
 _STATUS = "`ok`, `warmup` (the first of several) or `partial` (cut off)."
-_COUNTED = "Whether statistics use it: the `ok` steps, else the warm-up, else the partial ones, else the whole capture."
+_COUNTED = (
+    "Whether statistics use it: the `ok` steps, else the warm-up, else the partial ones, else the whole capture. "
+    "Of a server's steps only those that decode, if there are any."
+)
+_PHASE = "`prefill` or `decode`, for a server's step."
+_STEADY = "Whether statistics of its phase use it."
+_ORIGIN = (
+    "`mark` if the files or `--step-marker` tell it; else `annotation`, `optimizer`, `loader`, `call` or `period`."
+)
 
 
 def _step_times() -> list[sa.Column[int]]:
     return [
         integer("start_ns", "When the step began."),
-        integer("dur_ns", "How long it took."),
+        integer(
+            "dur_ns", "The length of its mark. A host that runs ahead of its device marks less than the step takes."
+        ),
         integer("iteration_interval_ns", "From the step's start to the forward pass."),
         integer("fp_and_bp_ns", "The forward and backward passes."),
         integer("tail_ns", "From the backward pass's end to the step's."),
@@ -25,13 +35,23 @@ step = source_table(
     text("status", _STATUS, required=True),
     boolean("counted", _COUNTED, required=True),
     *_step_times(),
+    integer("time_ns", "The step's time: up to the end of its mark and of its device work, from the last step's."),
+    text("origin", _ORIGIN, required=True, server_default="mark"),
+    text("phase", _PHASE),
+    boolean("steady", _STEADY, required=True, server_default=sa.false()),
     sa.CheckConstraint("status IN ('ok', 'warmup', 'partial')", name="status"),
     key=("step",),
 )
 
 # The steps that a reader gave, as opposed to those that were found among its slices. `db rebuild` starts from them.
 stated_step = source_table(
-    "stated_step", integer("step", required=True), *_step_times(), boolean("partial", required=True), key=("step",)
+    "stated_step",
+    integer("step", required=True),
+    *_step_times(),
+    boolean("partial", required=True),
+    text("origin", required=True, server_default="mark"),
+    text("phase"),
+    key=("step",),
 )
 
 step_average = source_table("step_average", *_step_times())
@@ -41,7 +61,7 @@ step_breakdown = source_table(
     integer("step", "The step; NULL for work outside every step."),
     text("status", _STATUS),
     boolean("counted", _COUNTED, required=True),
-    integer("dur_ns", "How long the step took."),
+    integer("dur_ns", "The length of the step's mark."),
     integer("devices", "How many devices worked. The device times are their mean.", required=True),
     integer("span_ns", "From the start of the first device work to the end of the last."),
     integer("compute_ns", "Time in which something computed."),
@@ -50,6 +70,17 @@ step_breakdown = source_table(
     integer("memory_ns", "Copies and fills while nothing computed or communicated."),
     integer("idle_ns", "The rest of the span."),
     integer("input_wait_ns", "Host time inside the data loader; NULL if the source shows none."),
+    integer("all_reduce_ns", "Time in which an all-reduce ran."),
+    text("phase", _PHASE),
+    boolean("steady", _STEADY, required=True, server_default=sa.false()),
+    integer("split_ns", "The step's time; without steps, from the first work to the last."),
+    small_integer("split_devices", "How many devices the parts are the mean of. With none, they are the host's."),
+    integer("split_compute_ns", "Something computed."),
+    integer("split_exposed_communication_ns", "Something communicated, and nothing computed."),
+    integer("split_memory_ns", "Only copies and fills ran."),
+    integer("split_idle_ns", "Nothing ran. These four add up to `step_ns`."),
+    integer("split_input_ns", "The part of `idle_ns` in which the host was in the data loader."),
+    integer("split_communication_ns", "Something communicated, hidden or not."),
 )
 
 op_stat = source_table(

@@ -7,7 +7,7 @@ _WHEN = stored("r", runs.run, "workload", "started_at", "commit_sha")
 _BY_RUN = "r.id, r.name, r.workload, r.started_at, r.commit_sha"
 _OPERATORS = (
     "THEN JOIN op o ON o.source_id = s.id\n"
-    "THEN JOIN op_step t ON t.source_id = o.source_id AND t.op_id = o.id AND t.counted = 1\n"
+    "THEN JOIN op_step t ON t.source_id = o.source_id AND t.op_id = o.id AND t.counted = 1 AND s.counts\n"
 )
 _KEY = "coalesce(o.op_key, o.name)"
 _OPERATOR = [*stored("o", events.op, "kind"), Field("op_key", _KEY, "text", "The operator's key.")]
@@ -15,13 +15,15 @@ _OPERATOR = [*stored("o", events.op, "kind"), Field("op_key", _KEY, "text", "The
 
 def _per_step(run: str, value: str) -> str:
     """A rank's mean step: the sum over the run, divided by the steps that sources of this format cover."""
-    steps = f"(SELECT sum(c.counted_steps) FROM source c WHERE c.run_id = {run}.id AND c.format = s.format)"
+    steps = (
+        f"(SELECT sum(c.counted_steps) FROM source c WHERE c.run_id = {run}.id AND c.format = s.format AND c.counts)"
+    )
     total = f"sum(CASE WHEN s.run_id = {run}.id THEN {value} ELSE 0 END)"
     return f"CAST({total} AS DOUBLE PRECISION) / nullif({steps}, 0)"
 
 
 def _mean(table: str, column: str, doc: str, name: str = "") -> Field:
-    rows = f"source s JOIN {table} t ON t.source_id = s.id WHERE s.run_id = r.id AND t.counted"
+    rows = f"source s JOIN {table} t ON t.source_id = s.id WHERE s.run_id = r.id AND t.counted AND s.counts"
     return Field(name or column, f"(SELECT avg(CAST(t.{column} AS DOUBLE PRECISION)) FROM {rows})", "real", doc)
 
 
@@ -32,11 +34,24 @@ VIEWS = [
         (
             RUN,
             *_WHEN,
-            _mean("step", "dur_ns", "The mean step.", "step_ns"),
-            _mean("step_breakdown", "compute_ns", "Computing, per step."),
-            _mean("step_breakdown", "exposed_communication_ns", "Communication while nothing computed, per step."),
+            _mean("step", "time_ns", "The mean step.", "step_ns"),
+            _mean("step_breakdown", "split_compute_ns", "Computing, per step.", "compute_ns"),
+            _mean(
+                "step_breakdown",
+                "split_exposed_communication_ns",
+                "Communication while nothing computed, per step.",
+                "exposed_communication_ns",
+            ),
             _mean("step_breakdown", "input_wait_ns", "Time inside the data loader, per step."),
             *stored("r", runs.run, "excluded"),
+            _mean("step_breakdown", "split_idle_ns", "Time in which nothing ran, per step.", "idle_ns"),
+            Field(
+                "phase",
+                "(SELECT min(s.basis) FROM source s WHERE s.run_id = r.id AND s.counts "
+                "AND s.basis IN ('prefill', 'decode'))",
+                "text",
+                "For a server, which steps these are the means of.",
+            ),
         ),
         "run r",
         ("run",),

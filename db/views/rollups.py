@@ -1,5 +1,9 @@
 """Views of what is summed while loading. `prune` keeps all of them."""
 
+from dataclasses import replace
+
+import sqlalchemy as sa
+
 from profdb.db.tables import events, rollups
 from profdb.db.views.definition import RANK, RUN, SOURCE_ID, SOURCES, Field, View, fact_view, plain_view, stored
 
@@ -8,14 +12,57 @@ _OP_KEY = Field(
     "op_key", "coalesce(o.op_key, o.name)", "text", "The name without the parts that change between builds."
 )
 
+_ON_DEVICE = "(o.kind NOT IN ('cpu_op', 'user_annotation') AND o.role IS NOT NULL)"
+_COUNTS = {
+    rollups.step: "t.counted AND s.counts",
+    rollups.step_breakdown: "t.counted AND s.counts",
+    rollups.op_step: "t.counted = 1 AND s.counts",
+}
+_STEP = ("step", "status", "counted", "start_ns", "dur_ns", "iteration_interval_ns", "fp_and_bp_ns", "tail_ns")
+_LAUNCHED = (
+    *("seq", "step", "status", "counted", "dur_ns", "devices", "span_ns", "compute_ns", "communication_ns"),
+    *("exposed_communication_ns", "memory_ns", "idle_ns", "input_wait_ns"),
+)
+_PARTS = ("compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "input_ns", "communication_ns", "devices")
+
+
+def _of_steps(table: sa.Table, *names: str) -> list[Field]:
+    """`counted` also says whether the source counts in its run."""
+    counted = Field("counted", f"({_COUNTS[table]})", "boolean", table.c.counted.doc or "")
+    return [counted if field.name == "counted" else field for field in stored("t", table, *names)]
+
+
+def _split(name: str, column: str) -> Field:
+    return replace(stored("t", rollups.step_breakdown, column)[0], name=name)
+
+
 VIEWS = [
-    plain_view("v_step", "A training step; never a file's average row.", rollups.step),
-    plain_view("v_step_average", "The average row of a step trace file.", rollups.step_average),
-    plain_view(
-        "v_step_breakdown",
-        "A step that a source's slices cover, and where the device's time went. Overlapping work counts once.",
+    fact_view(
+        "v_step",
+        "A step of training or serving; never a file's average row.",
+        rollups.step,
+        _of_steps(rollups.step, *_STEP),
+        key=("step",),
+    ).extended(*stored("t", rollups.step, "time_ns", "origin", "phase", "steady")),
+    fact_view(
+        "v_step_split",
+        "A step's time, split by what the device did meanwhile. Commands, pages and dashboards all show this split.",
         rollups.step_breakdown,
+        [
+            *_of_steps(rollups.step_breakdown, "step", "status", "counted", "phase", "steady"),
+            _split("step_ns", "split_ns"),
+            *(_split(name, f"split_{name}") for name in _PARTS),
+            *stored("t", rollups.step_breakdown, "seq"),
+        ],
+        "WHERE t.split_ns IS NOT NULL",
     ),
+    plain_view("v_step_average", "The average row of a step trace file.", rollups.step_average),
+    fact_view(
+        "v_step_breakdown",
+        "The device work that a step launched, whenever it ran. Overlapping work counts once.",
+        rollups.step_breakdown,
+        _of_steps(rollups.step_breakdown, *_LAUNCHED),
+    ).extended(*stored("t", rollups.step_breakdown, "all_reduce_ns", "phase")),
     fact_view(
         "v_op_stat",
         "An operator in a capture. A figure is NULL where the source cannot tell it.",
@@ -41,7 +88,7 @@ VIEWS = [
             Field("launched_by", "coalesce(b.op_key, b.name)", "text", "The key of the operator that launched it."),
             *stored("t", rollups.op_step, "calls", "total_ns", "self_ns"),
             *stored("o", events.op, "role"),
-            Field("counted", "t.counted = 1", "boolean", rollups.op_step.c.counted.doc or ""),
+            *_of_steps(rollups.op_step, "counted"),
             *stored("t", rollups.op_step, "seq"),
         ],
         _OP + "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.launched_by_op_id",
@@ -56,8 +103,25 @@ VIEWS = [
             _OP_KEY,
             *stored("c", events.site, "shapes"),
             Field("calls", "CAST(sum(c.slices) AS BIGINT)", "integer", "How often it ran with them."),
-            Field("total_ns", "CAST(sum(c.total_ns) AS BIGINT)", "integer", "The sum of those calls."),
+            Field(
+                "total_ns",
+                "CAST(sum(c.total_ns) AS BIGINT)",
+                "integer",
+                "The sum of those calls: host time for an operator, device time for a kernel.",
+            ),
             SOURCE_ID,
+            Field(
+                "host_ns",
+                f"CAST(sum(CASE WHEN NOT {_ON_DEVICE} THEN c.total_ns END) AS BIGINT)",
+                "integer",
+                "The host's time in those calls.",
+            ),
+            Field(
+                "device_ns",
+                f"CAST(sum(CASE WHEN {_ON_DEVICE} THEN c.total_ns ELSE c.device_ns END) AS BIGINT)",
+                "integer",
+                "The device's: a kernel's own, or what an operator launched, also through operators within it.",
+            ),
         ),
         f"{SOURCES}\nTHEN JOIN site c ON c.source_id = s.id\n"
         "THEN JOIN op o ON o.source_id = c.source_id AND o.id = c.op_id\n"

@@ -111,6 +111,7 @@ VIEWS = [
                 replace(version, sql=f"CASE WHEN {_LOADED} THEN {version.sql} END")
                 for version in stored("s", runs.source, "reader_version", "rollup_version")
             ),
+            *stored("s", runs.source, "basis", "counts"),
         ),
         SOURCES,
         ("path", "source_id"),

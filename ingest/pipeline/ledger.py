@@ -16,6 +16,8 @@ from profdb.ingest.files import short_hash
 from profdb.ingest.reader.options import Options
 
 LOADED = ("ok", "partial")
+_BASES = ("graph capture", "capture", "step", "prefill", "decode")
+"""The better ones last."""
 StoredSource = sa.Row[Any]
 _RUN, _SOURCE = runs.run.c, runs.source.c
 
@@ -99,7 +101,7 @@ class Ledger:
             for source_id in unchanged:
                 connection.execute(runs.problem.delete().where(runs.problem.c.source_id == source_id, failure))
             assert self.run_id is not None
-            date_run(connection, self.run_id)
+            settle_run(connection, self.run_id)
             this_run = runs.run.update().where(_RUN.id == self.run_id)
             bare = sa.exists().where(_SOURCE.run_id == self.run_id, _SOURCE.status.in_(LOADED), ~_SOURCE.has_events)
             connection.execute(this_run.where(_RUN.pruned_at.is_not(None), ~bare).values(pruned_at=None))
@@ -128,8 +130,18 @@ class Ledger:
         loading.set_pairs(connection, runs.run_metric, self.run_id, options.metrics)
 
 
-def date_run(connection: sa.Connection, run_id: int) -> None:
-    """A trace's own time goes before a file's, which copying changes."""
+def settle_run(connection: sa.Connection, run_id: int) -> None:
+    """What follows from all of a run's sources together: which of them count, and when it started."""
+    loaded = sa.select(*_SOURCE["id", "format", "basis", "counts"]).where(_SOURCE.status.in_(LOADED))
+    sources = connection.execute(loaded.where(_SOURCE.run_id == run_id)).all()
+    best: dict[str, int] = {}
+    for source in sources:
+        best[source.format] = max(best.get(source.format, 0), _BASES.index(source.basis))
+    for source in sources:
+        if (counts := _BASES.index(source.basis) == best[source.format]) != source.counts:
+            connection.execute(runs.source.update().where(_SOURCE.id == source.id).values(counts=counts))
+
+    # A trace's own time goes before a file's, which copying changes.
     first = sa.select(sa.func.min(_SOURCE.started_at)).where(_SOURCE.run_id == run_id, _SOURCE.status.in_(LOADED))
     own, files = first.where(_SOURCE.start_in_trace).scalar_subquery(), first.scalar_subquery()
     undated = runs.run.update().where(_RUN.id == run_id, ~_RUN.start_given)

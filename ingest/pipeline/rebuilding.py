@@ -15,7 +15,7 @@ from profdb.db.tables import metadata, runs
 from profdb.db.versions import ROLLUP_VERSION
 from profdb.db.views import VIEWS
 from profdb.ingest import rollup
-from profdb.ingest.pipeline.ledger import LOADED, StoredSource, date_run
+from profdb.ingest.pipeline.ledger import LOADED, StoredSource, settle_run
 from profdb.ingest.pipeline.replaying import replay
 from profdb.ingest.pipeline.scratch import scratch_folder
 from profdb.ingest.pipeline.storing import extent
@@ -83,7 +83,7 @@ def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
         _replace(store, connection, source, recording)
     with store.writing() as connection:
         store.backend.lock(connection, "runs")
-        date_run(connection, source.run_id)
+        settle_run(connection, source.run_id)
     return "rebuilt", ""
 
 

@@ -19,7 +19,7 @@ _DERIVED_COLUMNS = ("source_id", "seq", "parent_seq", "depth")
 
 
 def replay(connection: sa.Connection, source: StoredSource, folder: Path) -> Recording:
-    recording = Recording(source.path, folder, Options())
+    recording = Recording(source.path, folder, Options(step_marker=source.step_marker))
     recording.owns_steps, recording.shares_steps = source.owns_steps, source.shares_steps
     recording.facts.device = source.device
     stored = _Stored(connection, source.id)

@@ -21,6 +21,7 @@ from profdb.ingest.pipeline.scratch import scratch_folder
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.pipeline.staging import READING_ERRORS, failure, stage
 from profdb.ingest.pipeline.storing import rank_of, store_source
+from profdb.ingest.reader.names import Names
 from profdb.ingest.reader.options import Options
 from profdb.ingest.reader.source import Inventory, Source
 from profdb.ingest.reader.workers import WORKER_DIED, can_start_workers, in_order, process_pool
@@ -40,6 +41,7 @@ def ingest(
 ) -> IngestReport:
     if not paths:
         raise UsageError("Name at least one file or folder to ingest.")
+    Names()  # A fault in the user's own names shows before anything is read.
     with scratch_folder() as scratch:
         since = options.modified_since.timestamp() if options.modified_since else -math.inf
         listing = list_files([Path(path) for path in paths], scratch, store.backend.files(), since)

@@ -174,6 +174,8 @@ def extent(facts: Facts) -> dict[str, Any]:
         "end_ns": facts.end_ns,
         "slices": facts.slices,
         "counted_steps": facts.counted_steps,
+        "basis": facts.basis,
+        "own_names": facts.own_names,
         "rollup_version": ROLLUP_VERSION,
     }
 
@@ -203,6 +205,7 @@ def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: 
         "has_events": not ledger.options.rollups_only,
         "reader_version": source.version,
         "timed_as_version": facts.timed_as_version or source.version,
+        "step_marker": ledger.options.step_marker,
         "owns_steps": staged.owns_steps,
         "shares_steps": staged.shares_steps,
         "started_at": datetime.fromtimestamp(source.file.modified, UTC),

@@ -1,6 +1,5 @@
-"""What each kind of slice means to the roll-ups and analyses, and how an operator is recognised across builds."""
+"""What each kind of slice means to the roll-ups and analyses."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,6 +46,7 @@ KINDS = {
     "collective": Kind("A collective in MindSpore's timeline."),
     "async": Kind("A range that may end on another thread."),
     "hwts_task": Kind("An Ascend task without an operator.", summed=False),
+    "xla_async": Kind("A TPU's copy or collective from its start to its end, beside the operators.", summed=False),
     "summary": Kind("A slice that retells others.", summed=False),
     "trace": Kind("The capture itself.", summed=False),
 }
@@ -56,44 +56,3 @@ HOST_KINDS = tuple(name for name, kind in KINDS.items() if kind.host)
 
 def kind_of(name: str) -> Kind:
     return KINDS.get(name, _UNLISTED)
-
-
-_COMMUNICATION = re.compile(
-    r"^(void )?(nccl|rccl|mscclpp|hcom)|(^|/)(All(Reduce|Gather|ToAllv?)|ReduceScatter|Broadcast|Send|Receive)-op\d+$",
-    re.IGNORECASE,
-)
-_INPUT = re.compile(r"enumerate\(Data(Loader|Pipe)\)|IteratorGetNext\b")
-
-_GENERATED = [
-    (re.compile(r"^(ProfilerStep)#\d+$|^(PyTorch Profiler) \(\d+\)$"), r"\1\2"),
-    (re.compile(r"-op\d+"), ""),
-    (re.compile(r"\b0x[0-9a-fA-F]{4,}"), "0x"),
-    (re.compile(r", (op_id|seq) = \d+"), ""),
-    (re.compile(r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"), r"\1"),
-    (
-        re.compile(
-            r"^((?:triton|CudaCodeGen::|nvfuser|fused|Fused|trans_|cpp_fused)\w*?)(?:_\d+|_(?:\d+[dec]*)+|\d+)$"
-        ),
-        r"\1",
-    ),
-    (re.compile(r"^(%?[\w-]*fusion)[._]\d+$|^(%?[a-z][a-z_-]*)\.\d+$"), r"\1\2"),
-    (re.compile(r"(\.py)\(\d+\)"), r"\1"),
-    (re.compile(r"(_GLOBAL__N__)[0-9a-f_]+"), r"\1"),
-    (re.compile(r"^(Torch-Compiled Region): \d+/\d+$"), r"\1"),
-]
-
-
-def role_of(kind: str, name: str) -> str | None:
-    if usual := kind_of(kind).role:
-        return "communication" if _COMMUNICATION.search(name) else usual
-    return "input" if _INPUT.match(name) else None
-
-
-def op_key(name: str, op_type: str | None = None) -> str:
-    """The name without the parts that a compiler or a process numbers anew."""
-    # Ascend numbers its kernels by appending a count to the type: Conv2D1, Conv2D17.
-    if op_type and name.startswith(op_type) and name[len(op_type) :].lstrip("_").isdigit():
-        return op_type
-    for pattern, replacement in _GENERATED:
-        name = pattern.sub(replacement, name)
-    return name

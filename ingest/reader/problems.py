@@ -1,5 +1,7 @@
 """Every way in which input can be lost or repaired. Users query these codes, so they never change."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +16,21 @@ CODES: dict[str, tuple[Severity, str]] = {
     "unknown_event": ("info", "An event or record is of a type that profdb does not store."),
     "repeated_events": ("info", "Events that repeat others in the source were left out."),
     "unnamed_task": ("info", "The log does not say which operator a task ran."),
+    "inferred_steps": ("info", "The source has no step marks, so its steps were inferred."),
+    "graph_capture": (
+        "info",
+        "The source records the capture of a graph, in which kernels do not run. It has no steps.",
+    ),
+    "earlier_work_missing": (
+        "info",
+        "The first launches queued behind work that the capture lacks. The first step counts from its first work.",
+    ),
+    "whole_graphs": ("info", "Each replay of a graph is one block of compute, without its kernels."),
+    "zero_timestamp": ("warning", "A slice has the time zero, far from all others. It is kept without a duration."),
+    "impossible_duration": (
+        "warning",
+        "Device work lasts far longer than usual while its stream runs on. It is kept without a duration.",
+    ),
     "repaired_json": ("warning", "An event was not valid JSON and was repaired."),
     "repaired_text": ("warning", "Bytes that are not UTF-8, or NUL characters, were replaced by U+FFFD."),
     "negative_duration": ("warning", "A slice ends before it begins. It is kept without a duration."),
@@ -28,11 +45,16 @@ CODES: dict[str, tuple[Severity, str]] = {
     "bad_row": ("error", "A line or row cannot be read and is lost."),
     "bad_record": ("error", "A binary record cannot be read and is lost."),
     "bad_header": ("error", "The keys beside a trace's events cannot be read."),
-    "lost_records": ("error", "The device's record counter jumps, or a slice of the log is missing."),
+    "lost_records": ("error", "The profiler says that it dropped events, or a part of its log is missing."),
     "truncated": ("error", "The file is cut short. What stands before the cut is kept."),
     "unreadable": ("error", "Nothing in a file of the source can be read."),
     "replacement_failed": ("error", "The file changed and cannot be read. The rows of its earlier version are kept."),
 }
+
+_TELLS_OF_LOSS = re.compile(
+    r"(?<!\b0 )(?<!no )\b(dropp(ed|ing)|discarded|lost|truncated)\b(?!:? 0\b)|overflow|exceeded max|terminating trac",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -60,6 +82,12 @@ class Problems:
         severity, explanation = CODES[code]
         where = ", ".join(part for part in (path or self.path, place) if part)
         self.found[code] = Problem(code, severity, count, f"{where}: {cause or explanation}")
+
+    def add_profilers_notes(self, notes: Iterable[object]) -> None:
+        """Of a profiler's own warnings, those that tell of events that it did not keep."""
+        for note in map(str, notes):
+            if _TELLS_OF_LOSS.search(note):
+                self.add("lost_records", f"the profiler reports: {' '.join(note.split())[:300]}")
 
     @property
     def errors(self) -> list[Problem]:

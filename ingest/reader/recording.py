@@ -70,6 +70,12 @@ class Step:
     fp_and_bp_ns: int | None = None
     tail_ns: int | None = None
     partial: bool = False
+    origin: str = "mark"
+    phase: str | None = None
+    """`prefill` or `decode`, in a server's step."""
+
+
+STEP_TIMES = ("start_ns", "dur_ns", "iteration_interval_ns", "fp_and_bp_ns", "tail_ns")
 
 
 @dataclass
@@ -88,6 +94,10 @@ class Facts:
     end_ns: int | None = None
     slices: int = 0
     counted_steps: int = 0
+    basis: str = "capture"
+    """What its counted steps are: `step`, `decode`, `prefill`, the whole `capture`, or a `graph capture`."""
+    own_names: str | None = None
+    """Stands for the user's patterns that gave one of its slices a role."""
     timed_as_version: int | None = None
     """The oldest version of the reader that gives this source the same times; by default only the present one."""
 

@@ -5,20 +5,26 @@ Slices are worked on in buckets of consecutive start times, so memory depends on
 
 import numpy as np
 
-from profdb.db.columns import Columns, Mask, take
+from profdb.db.columns import NULL, Columns, Mask, take
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.spool import Spool
+from profdb.ingest.rollup import timing
+from profdb.ingest.rollup.arguments import Arguments
 from profdb.ingest.rollup.blocks import Blocks
 from profdb.ingest.rollup.breakdown import Breakdown
 from profdb.ingest.rollup.buckets import Buckets
 from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.chains import Chains
+from profdb.ingest.rollup.inference import Inference
 from profdb.ingest.rollup.launches import Launches
+from profdb.ingest.rollup.marks import Marks
 from profdb.ingest.rollup.points import count_half_flows, write_points
+from profdb.ingest.rollup.roles import Roles
 from profdb.ingest.rollup.statistics import Statistics
-from profdb.ingest.rollup.steps import StepFinder, counted_places
+from profdb.ingest.rollup.steps import Steps
 from profdb.ingest.rollup.tree import Tree
 
-_WORKING_COLUMNS = ("step_place", "launched_by", "self_ns")
+_WORKING_COLUMNS = ("step_place", "launched_by", "launch_ns", "self_ns", "chain", "in_module")
 
 TABLES = (
     *("op", "site", "slice", "launch", "slice_block", "longest_slice"),
@@ -26,63 +32,94 @@ TABLES = (
 )
 """What a roll-up decides, and a rebuild therefore replaces. Those that others point to come first."""
 
-PROBLEMS = ("launch_not_captured",)
+PROBLEMS = ("launch_not_captured", "inferred_steps", "graph_capture", "earlier_work_missing")
 """What it finds again in stored events. Its other problems are about records that it repaired or left out."""
 
 
 def roll_up(recording: Recording) -> None:
     """Write everything that a reader recorded into `recording.output`."""
-    catalog = Catalog(recording)
-    # First, so that a loader which runs beside this has work while the slices are sorted.
-    write_points(recording, catalog)
-    finder = StepFinder(recording, catalog)
-    launches = Launches(recording, catalog)
-    tree = Tree(catalog, launches)
-
-    # A kernel may be stamped earlier than its launch, so every launch is noted before any kernel looks for its own.
-    nested: Spool[Columns] = Spool(recording.folder / "nested")
-    for slices in Buckets(recording, catalog, finder.observe):
-        stored = _number(slices, recording, catalog)
-        tree.add(slices)
-        if stored.any():
-            nested.append(slices if stored.all() else take(slices, stored))
-
-    steps = finder.steps()
-    statistics = Statistics(recording, catalog)
-    breakdown = Breakdown(catalog, steps)
-    blocks = Blocks(recording, catalog)
-    for slices in nested:
-        tree.settle(slices)
-        slices["step_place"] = steps.places(slices["start_ns"], slices.get("step"))
-        launches.link(slices, steps)
-        statistics.add(slices)
-        breakdown.add(slices)
-        blocks.add(slices)
-        slices["step"] = steps.numbers_at(slices["step_place"])
-        recording.output.append(("slice", {name: slices[name] for name in slices if name not in _WORKING_COLUMNS}))
-    nested.clear()
-
+    rollup = _Rollup(recording)
+    steps = rollup.nest()
+    rollup.sum_up(steps)
     count_half_flows(recording)
-    statuses = steps.statuses(breakdown.slices, breakdown.device_slices)
-    catalog.write(statistics.site_slices, statistics.site_total_ns)
-    steps.write(recording, statuses)
-    counted = counted_places(recording, statuses, breakdown.slices)
-    statistics.write(steps, counted)
-    breakdown.write(recording, statuses, counted)
     for key, value in recording.settings.items():
         recording.add("setting", key=key[:200], value=value)
     recording.flush()
 
 
-def _number(slices: Columns, recording: Recording, catalog: Catalog) -> Mask:
-    """Number the slices, and note how far they reach. Returns which of them are stored."""
-    facts = recording.facts
-    stored: Mask = ~catalog.probe[slices["site_id"]]
-    slices["seq"] = facts.slices - 1 + np.cumsum(stored)
-    facts.slices += int(stored.sum())
-    if stored.any():
-        starts = slices["start_ns"][stored]
-        end = int((starts + np.maximum(slices["dur_ns"][stored], 0)).max())
-        facts.start_ns = int(starts[0]) if facts.start_ns is None else facts.start_ns
-        facts.end_ns = end if facts.end_ns is None else max(end, facts.end_ns)
-    return stored
+class _Rollup:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._catalog = catalog = Catalog(recording)
+        self._arguments = Arguments(recording)
+        # Early, so that a loader which runs beside this has work while the slices are sorted.
+        write_points(recording, catalog)
+        self._launches = Launches(recording, catalog)
+        self._chains = Chains(recording, catalog, self._arguments)
+        self._tree = Tree(catalog, self._launches, self._chains)
+        self._nested: Spool[Columns] = Spool(recording.folder / "nested")
+
+    def nest(self) -> Steps:
+        """The first pass. A kernel may be stamped earlier than its launch, so all launches are noted here."""
+        recording, catalog = self._recording, self._catalog
+        marks = Marks(recording, catalog)
+        buckets = Buckets(recording, catalog, marks.observe)
+        for slices in buckets:
+            stored = self._number(slices, buckets.zero_ns)
+            self._tree.add(slices)
+            if stored.any():
+                self._nested.append(slices if stored.all() else take(slices, stored))
+        return Inference(recording, catalog, self._launches, self._nested).complete(marks.steps())
+
+    def sum_up(self, steps: Steps) -> None:
+        """The second pass, over all slices; and a third, over what keeps a device or its loader busy."""
+        recording, catalog = self._recording, self._catalog
+        statistics, blocks = Statistics(recording, catalog), Blocks(recording, catalog)
+        roles, breakdown, clock = (
+            Roles(catalog, self._arguments),
+            Breakdown(catalog, steps),
+            timing.Clock(catalog, steps),
+        )
+        activities: Spool[Columns] = Spool(recording.folder / "activities")
+        for slices in self._nested:
+            self._tree.settle(slices)
+            slices["step_place"] = steps.places(slices["start_ns"], slices.get("step"))
+            self._launches.link(slices, steps)
+            slices["step"] = steps.numbers_at(slices["step_place"])
+            recording.output.append(("slice", {name: slices[name] for name in slices if name not in _WORKING_COLUMNS}))
+            for add in (statistics.add, blocks.add, roles.add, breakdown.count, self._chains.add):
+                add(slices)
+            activities.append(activity := self._activity(slices))
+            clock.add(activity)
+        self._nested.clear()
+
+        roles.settle()
+        if steps.steps and clock.lacks_earlier_work():
+            recording.problems.add("earlier_work_missing")
+        verdicts = steps.judge(recording, breakdown.slices, breakdown.device_slices)
+        catalog.write(statistics.site_slices, statistics.site_total_ns, self._chains.device_ns_by_site())
+        steps.write(recording, verdicts, clock.step_times())
+        statistics.write(steps, verdicts.counted)
+        breakdown.sum_up(activities)
+        splits = timing.split(catalog, clock, activities, whole_capture=bool(verdicts.steady[-1]))
+        breakdown.write(recording, verdicts, splits)
+
+    def _number(self, slices: Columns, zero_ns: int | None) -> Mask:
+        """Number the slices, and note how far they reach. Returns which of them are stored."""
+        facts = self._recording.facts
+        stored: Mask = ~self._catalog.probe[slices["site_id"]]
+        slices["seq"] = facts.slices - 1 + np.cumsum(stored)
+        facts.slices += int(stored.sum())
+        placed = stored if zero_ns is None else stored & (slices["start_ns"] != zero_ns)
+        if placed.any():
+            starts = slices["start_ns"][placed]
+            end = int((starts + np.maximum(slices["dur_ns"][placed], 0)).max())
+            facts.start_ns = int(starts[0]) if facts.start_ns is None else facts.start_ns
+            facts.end_ns = end if facts.end_ns is None else max(end, facts.end_ns)
+        return stored
+
+    def _activity(self, slices: Columns) -> Columns:
+        catalog, sites = self._catalog, slices["site_id"]
+        rows = np.flatnonzero(((catalog.role > 0) | catalog.host_work)[sites] & (slices["dur_ns"] != NULL))
+        activity = {name: slices[name][rows] for name in ("site_id", "start_ns", "step_place", "launch_ns")}
+        return activity | {"end_ns": activity["start_ns"] + slices["dur_ns"][rows]}

@@ -1,12 +1,15 @@
-"""Device time per step as compute, communication, memory and idle. Overlapping work counts once."""
+"""The device work that each step launched, whenever that ran. Overlapping work counts once."""
+
+import re
+from collections.abc import Iterable
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Mask
+from profdb.db.columns import NULL, Columns, Ints
 from profdb.ingest.reader.groups import group_starts, order_by
 from profdb.ingest.reader.recording import Recording
-from profdb.ingest.rollup.catalog import COMMUNICATION, COMPUTE, INPUT, MEMORY, Catalog
-from profdb.ingest.rollup.steps import Steps
+from profdb.ingest.rollup.catalog import COMMUNICATION, COMPUTE, INPUT, Catalog
+from profdb.ingest.rollup.steps import Steps, Verdicts
 
 
 class Union:
@@ -36,13 +39,7 @@ class Union:
         self.reach[present] = reach[np.r_[firsts[1:], len(ends)] - 1]
 
 
-_UNIONS = {
-    "compute": (COMPUTE,),
-    "communication": (COMMUNICATION,),
-    "either": (COMPUTE, COMMUNICATION),
-    "busy": (COMPUTE, COMMUNICATION, MEMORY),
-    "input": (INPUT,),
-}
+_ALL_REDUCE = re.compile(r"all[-_]?reduce|cross_device_reduce|quickreduce|\bpsum", re.IGNORECASE)
 
 
 class Breakdown:
@@ -53,24 +50,34 @@ class Breakdown:
         self._places = len(steps.numbers) + 1
         self.slices = np.zeros(self._places, np.int64)
         self.device_slices = np.zeros(self._places, np.int64)
-        self._unions = {name: Union(self._places * catalog.devices) for name in _UNIONS}
+        self._unions: dict[str, Union] = {}
 
-    def add(self, slices: Columns) -> None:
-        catalog, sites = self._catalog, slices["site_id"]
-        places = slices["step_place"] % self._places
+    def count(self, slices: Columns) -> None:
+        catalog, sites, places = self._catalog, slices["site_id"], slices["step_place"] % self._places
         self.slices += np.bincount(places[catalog.summed[sites]], minlength=self._places)
-        rows = np.flatnonzero((catalog.role[sites] > 0) & (slices["dur_ns"] != NULL))
-        groups = places[rows] * catalog.devices + catalog.device[sites[rows]]
-        order = order_by(groups)
-        rows, groups = rows[order], groups[order]
-        roles, starts = catalog.role[sites[rows]], slices["start_ns"][rows]
-        ends = starts + slices["dur_ns"][rows]
-        self.device_slices += np.bincount(places[rows[roles != INPUT]], minlength=self._places)
-        for name, wanted in _UNIONS.items():
-            chosen = (roles >= wanted[0]) & (roles <= wanted[-1])
-            self._unions[name].add(groups[chosen], starts[chosen], ends[chosen])
+        self.device_slices += np.bincount(places[catalog.on_device[sites]], minlength=self._places)
 
-    def write(self, recording: Recording, statuses: list[str], counted: Mask) -> None:
+    def sum_up(self, activities: Iterable[Columns]) -> None:
+        """Once the roles are settled."""
+        catalog = self._catalog
+        computes, communicates = (catalog.on_device & (catalog.role == role) for role in (COMPUTE, COMMUNICATION))
+        wanted = {
+            "compute": computes,
+            "communication": communicates,
+            "all_reduce": communicates & catalog.named(_ALL_REDUCE),
+            "either": computes | communicates,
+            "busy": catalog.on_device,
+            "input": catalog.role == INPUT,
+        }
+        self._unions = {name: Union(self._places * catalog.devices) for name in wanted}
+        for activity in activities:
+            groups = activity["step_place"] % self._places * catalog.devices + catalog.device[activity["site_id"]]
+            order = order_by(groups)
+            for name, sites in wanted.items():
+                rows = order[sites[activity["site_id"][order]]]
+                self._unions[name].add(groups[rows], activity["start_ns"][rows], activity["end_ns"][rows])
+
+    def write(self, recording: Recording, verdicts: Verdicts, splits: dict[int, dict[str, int]]) -> None:
         shape = (self._places, self._catalog.devices)
         busy = self._unions["busy"]
         lengths = {name: union.length.reshape(shape).sum(axis=1).tolist() for name, union in self._unions.items()}
@@ -79,10 +86,11 @@ class Breakdown:
         has_input = bool((self._unions["input"].first != NULL).any())
         has_device = any(working)
         for place in np.flatnonzero(self.slices + self.device_slices).tolist():
-            row: dict[str, object] = {"devices": working[place], "counted": bool(counted[place])}
+            row: dict[str, object] = {"devices": working[place], **splits.get(place, {})}
+            row |= {"counted": bool(verdicts.counted[place]), "steady": bool(verdicts.steady[place])}
             if place < self._places - 1:
-                step = self._steps.steps[place]
-                row |= {"step": self._steps.numbers[place], "status": statuses[place], "dur_ns": step.dur_ns}
+                step, number = self._steps.steps[place], self._steps.numbers[place]
+                row |= {"step": number, "status": verdicts.statuses[place], "dur_ns": step.dur_ns, "phase": step.phase}
             if has_device:
                 mean = {name: values[place] // max(1, working[place]) for name, values in lengths.items()}
                 span = spans[place] // max(1, working[place])
@@ -90,6 +98,7 @@ class Breakdown:
                     "span_ns": span,
                     "compute_ns": mean["compute"],
                     "communication_ns": mean["communication"],
+                    "all_reduce_ns": mean["all_reduce"],
                     "exposed_communication_ns": mean["either"] - mean["compute"],
                     "memory_ns": mean["busy"] - mean["either"],
                     "idle_ns": span - mean["busy"],

@@ -12,6 +12,7 @@ from profdb.ingest.reader.groups import group_starts, order_by
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.suspects import Suspects
 
 BUCKET_SLICES = 131_072
 
@@ -23,11 +24,18 @@ class Buckets:
         spools = [recording.events["slice"], recording.events["single_slice"]]
         edges = _edges(recording.start_samples, recording.time_offset_ns)
         self._buckets: list[Spool[Columns]] = [Spool(recording.folder / f"bucket-{n}") for n in range(len(edges) + 1)]
-        for batch in chain(*spools):
-            batch = self._checked(batch, catalog)
-            if length(batch):
-                observe(batch)
-                self._deal(batch, edges)
+        suspects = Suspects(recording, catalog, lambda: _kept(spools, catalog))
+        dropped = sum(int(catalog.dropped[b["site_id"]].sum()) for b in chain(*spools)) if catalog.dropped.any() else 0
+        recording.problems.add("repeated_events", count=dropped)
+        self.zero_ns: int | None = None
+        """The start of slices whose time was lost, if there are any."""
+        for batch in map(self._checked, _kept(spools, catalog)):
+            placed = suspects.clear_durations(batch)
+            batch["start_ns"] = shifted(batch["start_ns"], recording)
+            if not placed.all():
+                self.zero_ns = int(batch["start_ns"][~placed][0])
+            observe(batch if placed.all() else take(batch, placed))
+            self._deal(batch, edges)
         for spool in spools:
             spool.clear()
 
@@ -39,13 +47,8 @@ class Buckets:
                 order = _time_order(slices["start_ns"], slices["dur_ns"])
                 yield slices if order is None else take(slices, order)
 
-    def _checked(self, batch: Columns, catalog: Catalog) -> Columns:
+    def _checked(self, batch: Columns) -> Columns:
         problems = self._recording.problems
-        dropped = catalog.dropped[batch["site_id"]]
-        if dropped.any():
-            problems.add("repeated_events", count=int(dropped.sum()))
-            batch = take(batch, ~dropped)
-        batch["start_ns"] = shifted(batch["start_ns"], self._recording)
         if self._recording.only_step is not None:
             batch["step"] = np.full(length(batch), self._recording.only_step)
         dur = batch["dur_ns"] = column(batch, "dur_ns")
@@ -65,6 +68,13 @@ class Buckets:
         order = order_by(places)
         for rows in np.split(order, group_starts(places[order])[1:]):
             self._buckets[places[rows[0]]].append(take(batch, rows))
+
+
+def _kept(spools: list[Spool[Columns]], catalog: Catalog) -> Iterator[Columns]:
+    for batch in chain(*spools):
+        kept = take(batch, ~catalog.dropped[batch["site_id"]]) if catalog.dropped.any() else batch
+        if length(kept):
+            yield kept
 
 
 def shifted(times: Ints, recording: Recording) -> Ints:

@@ -1,13 +1,16 @@
 """A source's operators, and its sites' properties as arrays that a column of site ids can index."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 
 import numpy as np
 
-from profdb.db.columns import Ints, Mask
+from profdb.db.columns import NULL, Ints, Mask
 from profdb.db.names import storable
-from profdb.ingest.reader.kinds import kind_of, op_key, role_of
+from profdb.ingest.files import short_hash
+from profdb.ingest.reader.kinds import kind_of
+from profdb.ingest.reader.names import Names, op_key
 from profdb.ingest.reader.recording import Recording, Site
 
 ROLES = (None, "compute", "communication", "memory", "input")
@@ -30,10 +33,20 @@ class Catalog:
         for site, op_id in zip(sites, self.op.tolist(), strict=True):
             if site.op_type and not self.ops[op_id].op_type:
                 self.ops[op_id] = site
-        self._keys = [op_key(op.name, op.op_type) for op in self.ops]
-        self._roles = [op.role or role_of(op.kind, op.name) for op in self.ops]
+        self.keys = [op_key(op.name, op.op_type) for op in self.ops]
+        names = Names()
+        own_roles = [names.own_role(op.kind, op.name) for op in self.ops]
+        self._roles = [
+            own or op.role or names.role(op.kind, op.name) for own, op in zip(own_roles, self.ops, strict=True)
+        ]
+        self._role_is_given = [bool(own or op.role) for own, op in zip(own_roles, self.ops, strict=True)]
+        is_range = [kind_of(op.kind).call in ("operator", "annotation") for op in self.ops]
+        starts = [ranges and names.starts_collective(op.name) for ranges, op in zip(is_range, self.ops, strict=True)]
+        self.starts_collective = np.array(starts, bool)
+        """By operator."""
+        recording.facts.own_names = short_hash(sorted(names.own_used))[:8] if names.own_used else None
         firsts: dict[tuple[str, str], int] = {}
-        self.key_op = _ints([firsts.setdefault((op.kind, self._keys[i]), i) for i, op in enumerate(self.ops)])
+        self.key_op = _ints([firsts.setdefault((op.kind, self.keys[i]), i) for i, op in enumerate(self.ops)])
         """For each operator, the first one with the same key."""
 
         kind_ids: dict[str, int] = {}
@@ -42,12 +55,15 @@ class Catalog:
         self.track = _ints([site.track for site in sites])
         self.summed = self._where(lambda site: site.summed and kind_of(site.kind).summed and not site.probe)
         self.role = _ints([ROLES.index(role) for role in self._roles])[self.op]
+        self.on_device = (self.role > 0) & (self.role < INPUT) & ~np.array(is_range, bool)[self.op]
+        """Device work, as opposed to the host's waiting and its own collectives."""
         self.device = _ints(
             [
-                device_ids.setdefault(recording.tracks[site.track].device, len(device_ids)) if 0 < role < INPUT else 0
-                for site, role in zip(sites, self.role.tolist(), strict=True)
+                device_ids.setdefault(recording.tracks[site.track].device, len(device_ids)) if works else 0
+                for site, works in zip(sites, self.on_device.tolist(), strict=True)
             ]
         )
+        self.device_names = list(device_ids)
         self.devices = max(1, len(device_ids))
         self.dropped = self._where(lambda site: site.dropped)
         self.probe = self._where(lambda site: site.probe)
@@ -57,6 +73,10 @@ class Catalog:
         self.launched = self._where(lambda site: kind_of(site.kind).launched)
         self.operator = self._calls("operator") & ~self.marker
         self.annotation = self._calls("annotation") & ~self.marker
+        self.function = self._calls("function") & ~self.marker
+        computes = self._where(lambda site: site.kind == "tf_op") | self.operator
+        self.host_work = computes & (self.role == 0) & ~self.starts_collective[self.op] & ~self.on_device.any()
+        """In a source without device work: the operators."""
         self.states_step = np.zeros(len(sites), bool)
         """Sites on whose slices the reader has put a step."""
         self.has_launches = bool(self.launched.any() and self.nested.any())
@@ -64,7 +84,18 @@ class Catalog:
         """Sites that have an event or totals. The others are not stored."""
         self.used[[*recording.totals, *recording.stored_sites]] = True
 
-    def write(self, slices: Ints, total_ns: Ints) -> None:
+    def make_communication(self, ops: Ints) -> None:
+        """For kernels that turn out to be collectives, unless their file or the user has said what they are."""
+        for op_id in ops.tolist():
+            if self._roles[op_id] == "compute" and not self._role_is_given[op_id]:
+                self._roles[op_id] = "communication"
+        self.role = _ints([ROLES.index(role) for role in self._roles])[self.op]
+
+    def named(self, pattern: re.Pattern[str]) -> Mask:
+        """The sites whose name has the pattern."""
+        return np.array([bool(pattern.search(op.name)) for op in self.ops], bool)[self.op]
+
+    def write(self, slices: Ints, total_ns: Ints, device_ns: Ints) -> None:
         recording = self._recording
         used = self.used | (slices > 0)
         for track_id in np.unique(self.track[used]).tolist():
@@ -84,10 +115,11 @@ class Catalog:
                 states_step=bool(self.states_step[site_id]),
                 slices=int(slices[site_id]),
                 total_ns=int(total_ns[site_id]),
+                device_ns=None if device_ns[site_id] == NULL else int(device_ns[site_id]),
             )
 
     def _write_op(self, op_id: int) -> None:
-        op, key = self.ops[op_id], self._keys[op_id]
+        op, key = self.ops[op_id], self.keys[op_id]
         scoped = op.kind in _SCOPED_KINDS
         self._recording.add(
             "op",

@@ -8,7 +8,7 @@ from profdb.ingest.reader.spool import Lookup
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.steps import Steps
 
-_PLACE = ("start_ns", "step", "parent_seq", "depth")
+_PLACE = ("start_ns", "step", "parent_seq", "depth", "chain")
 """When a launch was and in which stated step, and where what it launched hangs in the tree."""
 
 
@@ -18,6 +18,7 @@ class Launches:
         self._catalog = catalog
         self._calls = Lookup(recording.folder / "calls", "launch_seq", "operator_seq", "op_id", *_PLACE)
         self._operators = Lookup(recording.folder / "operators", "site_id", *_PLACE)
+        self._first_correlation = 2**63 - 1
 
     def note(self, calls: Columns, new: Mask, parent: Ints, owners: Ints) -> None:
         catalog, sites, seq = self._catalog, calls["site_id"], calls["seq"]
@@ -29,11 +30,13 @@ class Launches:
                 "position": np.maximum(seq[rows], 0),
                 "start_ns": calls["start_ns"][rows],
                 "step": steps[rows],
+                "chain": calls["chain"][rows],
                 "parent_seq": np.where(above < 0, NULL, seq[above]),
                 "depth": np.where(above < 0, 0, calls["depth"][above] + 1),
             }
 
         rows = np.flatnonzero(catalog.launch[sites] & new & (correlation != NULL))
+        self._first_correlation = int(correlation[rows].min(initial=self._first_correlation))
         owner, is_probe = owners[rows], catalog.probe[sites[rows]]
         self._calls.add(
             correlation[rows],
@@ -45,8 +48,17 @@ class Launches:
         rows = np.flatnonzero((catalog.operator | catalog.annotation | catalog.marker)[sites] & new & (external_id > 0))
         self._operators.add(external_id[rows], site_id=sites[rows], **place(rows, rows))
 
+    def times(self, work: Columns) -> Ints:
+        """When each piece of device work was launched; its own start where that is not known."""
+        links = self._calls.find(column(work, "correlation"), before=work["seq"])
+        return np.where(links["found"], links["start_ns"], work["start_ns"])
+
     def link(self, slices: Columns, steps: Steps) -> None:
-        """Give launched slices their launch's step and their parent, add `launched_by`, and write the links."""
+        """Give launched slices their launch's step and place in the tree, and write the links.
+
+        It adds the columns `launched_by` and `launch_ns`, which is NULL for work launched before the capture.
+        """
+        slices["launch_ns"] = slices["start_ns"].copy()
         slices["launched_by"] = np.full(length(slices), NULL)
         if not (self._calls or self._operators):
             return
@@ -63,7 +75,10 @@ class Launches:
         places[found] = steps.places(links["start_ns"][found], links["step"][found])
         slices["step_place"][rows] = np.where(column(work, "step") == NULL, places, work["step_place"])
         slices["launched_by"][rows] = links["op_id"]
-        for name in ("parent_seq", "depth"):
+        # Profilers count their ids up, which tells an early launch from one that was merely not recorded.
+        slices["launch_ns"][rows[orphans & (correlation < self._first_correlation)]] = NULL
+        slices["launch_ns"][rows[found]] = links["start_ns"][found]
+        for name in ("parent_seq", "depth", "chain"):
             slices[name][rows[found]] = links[name][found]
         if found.any():
             stored = {name: links[name] for name in ("launch_seq", "operator_seq", "op_id")}
@@ -80,6 +95,7 @@ class Launches:
         better &= named["found"]
         links["operator_seq"][better] = named["parent_seq"][better]
         links["op_id"][better] = self._catalog.op[sites[better]]
+        links["chain"][better] = named["chain"][better]
         only = named["found"] & ~links["found"]
         for name in _PLACE:
             links[name][only] = named[name][only]

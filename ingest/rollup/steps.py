@@ -1,15 +1,15 @@
 """Which steps a source has, which of them a slice lies in, and which are warm-up or cut off."""
 
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, Mask
-from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.db.columns import NULL, Ints, Mask
 from profdb.ingest.reader.recording import Recording, Step
-from profdb.ingest.rollup.catalog import Catalog
 
-_FOREVER = 2**63 - 1
+FOREVER = 2**63 - 1
 
 
 class Steps:
@@ -20,11 +20,11 @@ class Steps:
         self.steps = [steps[number] for number in self.numbers]
         self._numbers = np.array([*self.numbers, NULL], np.int64)
         spans = sorted(
-            (step.start_ns, _FOREVER if step.dur_ns is None else step.start_ns + step.dur_ns, place)
+            (step.start_ns, FOREVER if step.dur_ns is None else step.start_ns + step.dur_ns, place)
             for place, step in enumerate(self.steps)
             if step.start_ns is not None and self.numbers[place] in timed
         )
-        self._starts, self._ends, self._places = np.array([*spans, (_FOREVER, NULL, -1)], np.int64).T
+        self._starts, self._ends, self._places = np.array([*spans, (FOREVER, NULL, -1)], np.int64).T
 
     def places(self, starts: Ints, given: Ints | None) -> Ints:
         """The step that each time lies in, unless the reader has named one."""
@@ -37,93 +37,85 @@ class Steps:
     def numbers_at(self, places: Ints) -> Ints:
         return self._numbers[places]
 
-    def statuses(self, slices: Ints, device_slices: Ints) -> list[str]:
-        """Judge the steps by how many slices each holds.
-
-        A capture starts and stops at any moment, so its outer steps may be cut off. One is taken to be if it has
-        under half the slices of the smallest step within, or under nine tenths of its device work.
-        """
+    def judge(self, recording: Recording, slices: Ints, device_slices: Ints) -> "Verdicts":
+        """Given how many slices, and how many pieces of device work, each place holds."""
         statuses = ["partial" if step.partial or step.dur_ns is None else "ok" for step in self.steps]
         covered = np.flatnonzero(slices[:-1]).tolist()
-        for edge in (covered[0], covered[-1]) if len(covered) > 1 else ():
-            others = covered[1:-1] or [place for place in covered if place != edge]
-            # The first of only two steps does the set-up, and is no measure for the second.
-            share = 0.5 if len(covered) > 2 else 0.1
-            if slices[edge] < share * slices[others].min() or device_slices[edge] < 0.9 * device_slices[others].min():
-                statuses[edge] = "partial"
+        phases = [step.phase for step in self.steps]
+        for phase in set(phases):
+            alike = [place for place in covered if phases[place] == phase and statuses[place] == "ok"]
+            for place in _cut_off(alike, slices, device_slices, self._outer(covered)):
+                statuses[place] = "partial"
         if len(statuses) > 1 and statuses[0] == "ok":
             statuses[0] = "warmup"
-        return statuses
 
-    def write(self, recording: Recording, statuses: list[str]) -> None:
+        def steady(among: Sequence[int]) -> Mask:
+            best = {phase: _best([statuses[p] for p in among if phases[p] == phase]) for phase in set(phases)}
+            return np.array([status == best[phase] for status, phase in zip(statuses, phases, strict=True)], bool)
+
+        all_places = range(len(statuses))
+        of_slices = np.r_[steady(all_places if recording.shares_steps else covered), not covered] & (slices > 0)
+        # Prefill and decode are never averaged, and a server spends most steps decoding.
+        main = next((phase for phase in ("decode", "prefill") if phase in {phases[p] for p in covered}), None)
+        in_main = np.array([*(phase == main for phase in phases), True], bool)
+        if self.steps and (covered or recording.owns_steps):
+            recording.facts.basis = main or "step"
+        recording.facts.counted_steps = int((of_slices & in_main).sum())
+        return Verdicts(statuses, steady(all_places), of_slices, of_slices & in_main, in_main)
+
+    def _outer(self, covered: list[int]) -> tuple[bool, ...]:
+        """Whether the capture's start, and its end, may lie within a step that is not known to be cut off."""
+        return tuple(bool(covered) and not self.steps[covered[edge]].partial for edge in (0, -1))
+
+    def write(self, recording: Recording, verdicts: "Verdicts", times: Ints) -> None:
         for number, stated in recording.steps.items():
             recording.add("stated_step", step=number, **asdict(stated))
-        best = _best(statuses)
-        for number, step, status in zip(self.numbers, self.steps, statuses, strict=True):
+        for place, (number, step) in enumerate(zip(self.numbers, self.steps, strict=True)):
             if recording.owns_steps:
-                times = {name: value for name, value in asdict(step).items() if name != "partial"}
-                recording.add("step", step=number, status=status, counted=status == best, **times)
+                recording.add(
+                    "step",
+                    step=number,
+                    status=verdicts.statuses[place],
+                    steady=bool(verdicts.steady_steps[place]),
+                    counted=bool(verdicts.steady_steps[place] and verdicts.in_main_phase[place]),
+                    time_ns=None if times[place] == NULL else int(times[place]),
+                    **{name: value for name, value in asdict(step).items() if name != "partial"},
+                )
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    statuses: list[str]
+    steady_steps: Mask
+    """The steps that stand for their phase: the `ok` ones, else the warm-up, else the partial ones."""
+    steady: Mask
+    """The same for sums of slices. The last place, for work outside every step, stands in if no step has any."""
+    counted: Mask
+    """Of those, the ones of the main phase."""
+    in_main_phase: Mask
 
 
 def _best(statuses: list[str]) -> str | None:
     return next((status for status in ("ok", "warmup", "partial") if status in statuses), None)
 
 
-def counted_places(recording: Recording, statuses: list[str], slices: Ints) -> Mask:
-    """Which steps statistics use. The last place, for work outside every step, counts if no step holds any."""
-    covered = np.flatnonzero(slices[:-1]).tolist()
-    best = _best(statuses if recording.shares_steps else [statuses[place] for place in covered])
-    counted: Mask = np.array([*(status == best for status in statuses), not covered]) & (slices > 0)
-    recording.facts.counted_steps = int(counted.sum())
-    return counted
-
-
-class StepFinder:
-    """Collects steps from marker slices, and from the step numbers that a reader puts on its slices."""
-
-    def __init__(self, recording: Recording, catalog: Catalog) -> None:
-        self._recording = recording
-        self._catalog = catalog
-        self._markers: list[tuple[int, int, int | None]] = []
-        self._extents: dict[int, tuple[int, int]] = {}
-
-    def observe(self, slices: Columns) -> None:
-        starts, durs = slices["start_ns"], slices["dur_ns"]
-        for row in np.flatnonzero(self._catalog.marker[slices["site_id"]]).tolist():
-            number = self._recording.sites[slices["site_id"][row]].step
-            end = _FOREVER if durs[row] == NULL else int(starts[row] + durs[row])
-            self._markers.append((int(starts[row]), end, number))
-        rows = np.flatnonzero(slices["step"] != NULL) if "step" in slices else np.zeros(0, np.int64)
-        if len(rows):
-            self._catalog.states_step[slices["site_id"][rows]] = True
-            rows = rows[order_by(slices["step"][rows])]
-            groups = group_starts(slices["step"][rows])
-            firsts = np.minimum.reduceat(starts[rows], groups).tolist()
-            lasts = np.maximum.reduceat(starts[rows] + np.maximum(durs[rows], 0), groups).tolist()
-            for step, first, last in zip(slices["step"][rows[groups]].tolist(), firsts, lasts, strict=True):
-                known = self._extents.get(step, (first, last))
-                self._extents[step] = (min(known[0], first), max(known[1], last))
-
-    def steps(self) -> Steps:
-        steps = self._marked() | self._recording.steps
-        timed = set(steps)
-        for number, (first, last) in self._extents.items():
-            steps.setdefault(number, Step(first, last - first))
-        return Steps(steps, timed)
-
-    def _marked(self) -> dict[int, Step]:
-        spans: list[tuple[int, int, int | None]] = []
-        for start, end, number in sorted(self._markers, key=lambda marker: marker[:2]):
-            # Several threads or processes may mark one step.
-            if spans and number == spans[-1][2] and start < spans[-1][1] < _FOREVER:
-                spans[-1] = (spans[-1][0], max(end, spans[-1][1]), number)
-            else:
-                spans.append((start, end, number))
-        numbers = [number for *_, number in spans if number is not None]
-        if len(set(numbers)) < len(spans):
-            self._recording.problems.add("renumbered_steps", count=len(numbers) - len(set(numbers)))
-            numbers = list(range(1, len(spans) + 1))
-        return {
-            number: Step(start, None if end == _FOREVER else end - start)
-            for number, (start, end, _) in zip(numbers, spans, strict=True)
-        }
+def _cut_off(places: list[int], slices: Ints, device_slices: Ints, may_be_cut: tuple[bool, ...]) -> Iterator[int]:
+    """A capture starts and stops at any moment, so its outer steps may lack some of their work."""
+    if len(places) < 2:
+        return
+    # A host that runs ahead may have marked several steps whose device work the capture no longer saw.
+    counts = Counter(count for count in device_slices[places].tolist() if count)
+    usual = max(counts, key=lambda count: (counts[count], count), default=0)
+    is_regular = counts[usual] >= 2 and 2 * counts[usual] >= counts.total()
+    places, has_lost_end = list(places), False
+    while len(places) > 1 and device_slices[places[-1]] < (usual if is_regular else min(usual, 1)):
+        has_lost_end = True
+        yield places.pop()
+    for edge, is_open in zip((places[0], places[-1]), may_be_cut, strict=True):
+        if others := places[1:-1] or [place for place in places if place != edge]:
+            # The first of only two steps does the set-up, and is no measure for the second.
+            share = 0.5 if len(places) > 2 else 0.1
+            is_short = slices[edge] < share * slices[others].min()
+            lacks_work = device_slices[edge] < 0.9 * device_slices[others].min()
+            if (is_open or has_lost_end) and (is_short or lacks_work):
+                yield edge

@@ -1,17 +1,24 @@
 """Which call lies inside which: each slice's parent, depth and self time, and the operator behind a launch."""
 
+import re
+
 import numpy as np
 
 from profdb.db.columns import NULL, Columns, Ints, Mask, concatenate, length, take
 from profdb.ingest.reader.groups import order_by
 from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.chains import Chains
+from profdb.ingest.rollup.forests import depths, nearest
 from profdb.ingest.rollup.launches import Launches
 
-_NEEDED = ("start_ns", "site_id", "seq", "step", "correlation", "external_id")
+_NEEDED = ("start_ns", "site_id", "seq", "step", "correlation", "external_id", "arg_set")
+_MODULE_CALL = re.compile(r"^nn\.Module: |(^|[ .:])(forward|construct)$")
 
 
 class Tree:
-    def __init__(self, catalog: Catalog, launches: Launches) -> None:
+    def __init__(self, catalog: Catalog, launches: Launches, chains: Chains) -> None:
+        self._chains = chains
+        self._is_module = catalog.named(_MODULE_CALL)
         self._catalog = catalog
         self._launches = launches
         self._open: list[Columns] = []
@@ -20,14 +27,14 @@ class Tree:
         """The time of children that lie in a later bucket than their parent."""
 
     def add(self, slices: Columns) -> None:
-        """Add the columns `parent_seq`, `depth` and `self_ns`. The buckets must come in time order."""
+        """Add the columns `parent_seq`, `depth`, `self_ns`, `chain` and `in_module`. Buckets come in time order."""
         count = length(slices)
         slices |= {"parent_seq": np.full(count, NULL), "depth": np.zeros(count, np.int64)}
-        slices["self_ns"] = slices["dur_ns"].copy()
+        slices |= {"self_ns": slices["dur_ns"].copy(), "chain": np.full(count, -1), "in_module": np.zeros(count, bool)}
         rows = np.flatnonzero(self._catalog.nested[slices["site_id"]])
         if not len(rows):
             return
-        calls = {name: slices[name][rows] for name in (*_NEEDED, "depth") if name in slices}
+        calls = {name: slices[name][rows] for name in (*_NEEDED, "depth", "chain", "in_module") if name in slices}
         # A call that never ended has a parent and no children.
         calls["end_ns"] = calls["start_ns"] + np.maximum(slices["dur_ns"][rows], 0)
         carried = sum(map(length, self._open))
@@ -35,10 +42,16 @@ class Tree:
         new = np.arange(length(calls)) >= carried
 
         parent = self._parents(calls)
-        calls["depth"] = depths(np.where(new, parent, -1), calls["depth"])
+        # A carried call has its values already, and is a root for the new ones.
+        above = np.where(new, parent, -1)
+        calls["depth"] = depths(above, calls["depth"])
+        calls["chain"] = self._chains.of(calls, above, new)
+        modules = nearest(above, self._is_module[calls["site_id"]] | calls["in_module"])
+        calls["in_module"] |= (above >= 0) & (modules[above] >= 0)
         covered = self._covered(calls, parent, new)
         slices["parent_seq"][rows] = np.where(parent[carried:] < 0, NULL, calls["seq"][parent[carried:]])
-        slices["depth"][rows] = calls["depth"][carried:]
+        for name in ("depth", "chain", "in_module"):
+            slices[name][rows] = calls[name][carried:]
         slices["self_ns"][rows] -= covered[carried:]
         self._late.append(take({"seq": calls["seq"], "covered_ns": covered}, ~new & (covered > 0)))
         if self._catalog.has_launches:
@@ -81,30 +94,6 @@ class Tree:
             if len(asking) and wanted.any():
                 owners[asking] = nearest(parent, wanted)[parent[asking]]
         return owners
-
-
-def depths(parent: Ints, of_roots: Ints) -> Ints:
-    """Each node's distance from its root, added to that root's own value."""
-    total = np.where(parent < 0, of_roots, 1)
-    above = parent.copy()
-    asking = np.flatnonzero(above >= 0)
-    # Each round doubles the distance covered.
-    while len(asking):
-        total[asking] += total[above[asking]]
-        above[asking] = above[above[asking]]
-        asking = asking[above[asking] >= 0]
-    return total
-
-
-def nearest(parent: Ints, wanted: Mask) -> Ints:
-    """For each node, the nearest wanted one among itself and its ancestors, else -1."""
-    found: Ints = np.r_[np.where(wanted, np.arange(len(parent)), parent), -1]
-    stops = np.r_[wanted, True]
-    asking = np.flatnonzero(~stops[found])
-    while len(asking):
-        found[asking] = found[found[asking]]
-        asking = asking[~stops[found[asking]]]
-    return found[:-1]
 
 
 def _enclosing(tracks: Ints, ends: Ints, reach: Ints) -> Ints:

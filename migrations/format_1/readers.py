@@ -25,6 +25,7 @@ _STATEMENTS = [
     f"UPDATE site SET summed = FALSE WHERE slices > 0 AND NOT EXISTS (SELECT 1 {_OP_STAT}) AND total_ns > 0",
     f"UPDATE site SET role = (SELECT o.role {_OP}) "
     f"WHERE {_FROM_KERNEL_TABLE} OR {_EXPORTED} OR NOT {_of_format(_BY_NAME)} OR (SELECT o.kind {_OP}) = 'xla_op'",
+    f"UPDATE site SET role = NULL WHERE role = 'compute' AND (SELECT o.kind {_OP}) IN ('kernel', 'aicore')",
     f"UPDATE site SET states_step = TRUE WHERE {_of_format(_STEP_ON_EACH_SLICE)} OR {_FROM_KERNEL_TABLE} "
     f"OR {_EXPORTED} OR NOT ({_of_format(_BY_NAME)} OR {_of_format(_BORROWING_STEPS)} "
     "OR source_id IN (SELECT id FROM source WHERE format = 'mindspore.timeline'))",

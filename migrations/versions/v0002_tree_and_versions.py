@@ -19,6 +19,7 @@ def upgrade() -> None:
     _tree()
     _counters()
     _what_readers_said()
+    _time_model()
     op.execute("UPDATE store_format SET version = 2, oldest_client = 2")
 
 
@@ -62,8 +63,46 @@ def _what_readers_said() -> None:
     op.add_column("site", sa.Column("role", sa.Text()))
     op.add_column("site", sa.Column("step", INT64))
     times = _nullable(INT64, "start_ns", "dur_ns", "iteration_interval_ns", "fp_and_bp_ns", "tail_ns")
-    _source_table("stated_step", "step", _required("step", INT64), *times, _required("partial", sa.Boolean()))
+    flags = [_required("partial", sa.Boolean()), _origin(), sa.Column("phase", sa.Text())]
+    _source_table("stated_step", "step", _required("step", INT64), *times, *flags)
     readers.recover(op.get_bind())
+
+
+def _time_model() -> None:
+    """Until it is rebuilt, a source shows the figures that it has."""
+    parts = ("compute", "exposed_communication", "memory", "communication")
+    splits = _nullable(INT64, "all_reduce_ns", "split_ns", *(f"split_{part}_ns" for part in (*parts, "idle", "input")))
+    basis = sa.Column("basis", sa.Text(), nullable=False, server_default="capture")
+    added: dict[str, list[sa.Column[Any]]] = {
+        "site": _nullable(INT64, "device_ns"),
+        "source": [*_nullable(sa.Text(), "step_marker", "own_names"), basis],
+        "step": [sa.Column("time_ns", INT64), _origin(), sa.Column("phase", sa.Text())],
+        "step_breakdown": [*splits, sa.Column("split_devices", sa.Integer()), sa.Column("phase", sa.Text())],
+    }
+    for table, columns in added.items():
+        for column in columns:
+            op.add_column(table, column)
+    _add_flags("source", counts=True)
+    for table in ("step", "step_breakdown"):
+        _add_flags(table, steady=False)
+        op.execute(f"UPDATE {table} SET steady = counted")
+    op.execute("UPDATE step SET time_ns = dur_ns")
+    whole, busy = "CASE WHEN dur_ns > span_ns THEN dur_ns ELSE span_ns END", "(span_ns - idle_ns)"
+    waited = f"CASE WHEN input_wait_ns > {whole} - {busy} THEN {whole} - {busy} ELSE coalesce(input_wait_ns, 0) END"
+    copied = ", ".join(f"split_{part}_ns = {part}_ns" for part in parts)
+    op.execute(
+        f"UPDATE step_breakdown SET {copied}, split_ns = {whole}, split_idle_ns = {whole} - {busy}, "
+        f"split_input_ns = {waited}, split_devices = CASE WHEN devices > 0 THEN devices ELSE 1 END "
+        "WHERE span_ns IS NOT NULL AND (step IS NOT NULL OR counted)"
+    )
+    op.execute(
+        "UPDATE source SET basis = 'step' WHERE id IN "
+        "(SELECT source_id FROM step UNION SELECT source_id FROM step_breakdown WHERE step IS NOT NULL)"
+    )
+
+
+def _origin() -> sa.Column[str]:
+    return sa.Column("origin", sa.Text(), nullable=False, server_default="mark")
 
 
 def _required(name: str, type_: Any) -> sa.Column[Any]:

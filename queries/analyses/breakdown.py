@@ -1,33 +1,27 @@
 """Where a step's time went, on the device and on the host. Every figure is a mean for one step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
-from profdb.db.tables import events, rollups
+from profdb.db.tables import details, events, rollups
+from profdb.db.words import counted, some
 from profdb.ingest.reader.kinds import DEVICE_ROLES, HOST_KINDS
-from profdb.queries.scope import (
-    OP,
-    OP_KEY,
-    SOURCE,
-    Row,
-    Scope,
-    by_id,
-    grouped,
-    mean,
-    percent,
-)
+from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, percent
+
+_PARTS = ("compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "communication_ns")
 
 
 @dataclass(frozen=True)
 class DeviceTime:
-    """Compute, exposed communication, memory and idle add up to the span."""
+    """Compute, exposed communication, memory and idle add up to the span, which is the step's time."""
 
     rank: int
     steps: int
     step_ns: float | None
+    """None for a capture without steps."""
     span_ns: float
-    """From the start of the step's first device work to the end of its last."""
+    """The step's time; without steps, from the first work to the last."""
     compute_ns: float
     exposed_communication_ns: float
     memory_ns: float
@@ -37,6 +31,12 @@ class DeviceTime:
     hidden_percent: float | None
     """The part of communication during which something computed."""
     input_wait_ns: float | None
+    """The host's time in the data loader, also while the device had work."""
+    idle_for_input_ns: float = 0
+    """The part of `idle_ns` in which the host was in the loader."""
+    devices: int = 1
+    """With none, the parts are the host's: its operators compute, and it is idle in Python code or waiting."""
+    phase: str | None = None
 
     @property
     def busy_ns(self) -> float:
@@ -49,6 +49,7 @@ class OperatorTime:
     name: str | None
     """The operator's key. Among launchers, None stands for device work whose launch is unknown."""
     calls: float
+    """For a launcher, the kernels and copies that it launched."""
     time_ns: float
     """Self time on the host. For a launcher, the device time of what it launched."""
 
@@ -60,32 +61,67 @@ class Breakdown:
     launchers: list[OperatorTime]
     kernels: list[OperatorTime]
     """The three lists are means over the ranks too, the longest first."""
+    other_phases: list[DeviceTime] = field(default_factory=list)
+    """A server's prefill steps, where all the above is of its decode steps."""
+    notes: list[str] = field(default_factory=list)
 
 
 def breakdown(scope: Scope, top: int = 15) -> Breakdown:
     host, launchers, kernels = operator_times(scope)
-    return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top])
+    phases = scope.phases()[1:] if scope.phase is None and scope.step is None else []
+    others = [times for phase in phases for times in device_times(replace(scope, phase=phase))]
+    return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, notes(scope))
 
 
 def device_times(scope: Scope) -> list[DeviceTime]:
-    found = []
-    rows = scope.all(
-        rollups.step_breakdown, rollups.step_breakdown.c.span_ns.is_not(None), scope.counted(rollups.step_breakdown)
-    )
-    for rank, steps in grouped(rows, "rank").items():
-        names = ("span_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "communication_ns")
-        means = {name: mean(row[name] for row in steps) or 0.0 for name in names}
-        hidden = percent(means["communication_ns"] - means["exposed_communication_ns"], means["communication_ns"])
-        step_ns, input_wait_ns = (mean(row[name] for row in steps) for name in ("dur_ns", "input_wait_ns"))
-        found.append(DeviceTime(rank, len(steps), step_ns, **means, hidden_percent=hidden, input_wait_ns=input_wait_ns))
+    table, found = rollups.step_breakdown, []
+    rows = scope.all(table, table.c.split_ns.is_not(None), scope.counted(table))
+    for (rank, phase), steps in grouped(rows, lambda row: (row["rank"], row["phase"])).items():
+        # A rank's host may be traced in one file and its device in another. Steps and whole captures are not mixed.
+        best = max((row["split_devices"] > 0, row["step"] is not None) for row in steps)
+        steps = [row for row in steps if (row["split_devices"] > 0, row["step"] is not None) == best]
+        means = {name: mean(row[f"split_{name}"] for row in steps) or 0.0 for name in _PARTS}
+        span_ns = mean(row["split_ns"] for row in steps) or 0.0
+        found.append(
+            DeviceTime(
+                rank,
+                len(steps),
+                None if steps[0]["step"] is None else span_ns,
+                span_ns,
+                **means,
+                hidden_percent=percent(
+                    means["communication_ns"] - means["exposed_communication_ns"], means["communication_ns"]
+                ),
+                input_wait_ns=mean(row["input_wait_ns"] for row in steps),
+                idle_for_input_ns=mean(row["split_input_ns"] for row in steps) or 0.0,
+                devices=max(row["split_devices"] for row in steps),
+                phase=phase,
+            )
+        )
+    return found
+
+
+def ranks_with_collectives_apart(scope: Scope) -> set[int]:
+    """Ascend's step trace times collectives apart from the tasks, on whose timeline they look like idleness."""
+    return set(scope.values(scope.select(details.step_collective, SOURCE.rank).distinct()))
+
+
+def notes(scope: Scope) -> list[str]:
+    """What the figures of this scope rest on, where that is not plain."""
+    found, sources = [], [source for source in scope.sources() if source["slices"]]
+    origins = scope.select(rollups.step, rollups.step.c.origin).where(scope.counted(rollups.step)).distinct()
+    if inferred := sorted(set(scope.values(origins)) - {"mark"}):
+        found.append(f"The steps were inferred ({', '.join(inferred)}); `profdb show` tells from what.")
+    if left := [s["path"] for s in sources if not s["counts"] and s["basis"] != "prefill" and scope.step is None]:
+        found.append(f"{counted(len(left), 'source')} without steps of this sort left out: {some(left)}.")
+    if ranks_with_collectives_apart(scope):
+        found.append("The step trace times collectives apart from the tasks, so here they are part of idle.")
     return found
 
 
 def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
     """Host operators, launchers and kernels."""
-    covered = scope.select(rollups.step_breakdown, SOURCE.format, sa.func.count().label("steps"))
-    covered = covered.where(scope.counted(rollups.step_breakdown)).group_by(SOURCE.format)
-    steps = {row["format"]: row["steps"] for row in scope.rows(covered)}
+    steps = scope.counted_steps()
     spent, launcher = rollups.op_step, events.op.alias("launcher")
     keys = (
         *(SOURCE.format, OP.kind, OP.role, OP_KEY.label("name")),
@@ -94,7 +130,7 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
     sums = (sa.func.sum(spent.c.calls).label("calls"), sa.func.sum(spent.c.self_ns).label("ns"))
     query = scope.select_with_op(spent, *keys, *sums).outerjoin(launcher, by_id(launcher, spent.c.launched_by_op_id))
     rows = scope.rows(query.where(scope.counted(spent)).group_by(*keys))
-    on_device = [row for row in rows if row["role"] in DEVICE_ROLES]
+    on_device = [row for row in rows if row["role"] in DEVICE_ROLES and row["kind"] not in HOST_KINDS]
     on_host = [row for row in rows if row["kind"] in HOST_KINDS and row["name"] != "ProfilerStep"]
 
     def ranked(groups: dict[tuple[str, str | None], list[Row]]) -> list[OperatorTime]:

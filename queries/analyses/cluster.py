@@ -63,12 +63,21 @@ class Cluster:
     ranks: list[RankTimes]
     links: list[Link]
     straggler: Straggler | None
+    unjudged: str | None = None
+    """Why no straggler could be looked for."""
 
 
 def cluster(scope: Scope) -> Cluster:
     # Waiting and straggling are relative, so every rank is read even if one was asked for.
     ranks = _rank_times(replace(scope, rank=None))
-    return Cluster([times for times in ranks if scope.rank in (None, times.rank)], _links(scope), _straggler(ranks))
+    spans = {times.rank: times.span_ns for times in device_times(replace(scope, rank=None))}
+    timed = [replace(times, step_ns=times.step_ns or spans.get(times.rank)) for times in ranks]
+    timed = [times for times in timed if times.step_ns]
+    chosen = [times for times in ranks if scope.rank in (None, times.rank)]
+    if len(timed) < 2:
+        why = "The run has one rank." if len(ranks) < 2 else "Fewer than two ranks have steps or a timeline."
+        return Cluster(chosen, _links(scope), None, why)
+    return Cluster(chosen, _links(scope), _straggler(timed))
 
 
 def _steady(scope: Scope, rows: list[Row]) -> list[Row]:
@@ -103,7 +112,7 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
         RankTimes(
             rank,
             host,
-            of_rank(steps, rank, "dur_ns"),
+            of_rank(steps, rank, "time_ns"),
             devices[rank].compute_ns if rank in devices else of_rank(stages, rank, "computation_ns"),
             of_rank(stages, rank, "communication_alone_ns")
             if rank in stages or rank not in devices
@@ -148,10 +157,7 @@ def _links(scope: Scope) -> list[Link]:
     return sorted(links, key=lambda link: (link.rank, link.src_rank or 0, link.dst_rank or 0, link.link_type))
 
 
-def _straggler(ranks: list[RankTimes]) -> Straggler | None:
-    timed = [times for times in ranks if times.step_ns]
-    if len(timed) < 2:
-        return None
+def _straggler(timed: list[RankTimes]) -> Straggler | None:
     # Synchronous ranks all take equally long. The slow one is the one that spends least of that in collectives.
     if all(times.exposed_communication_ns for times in timed):
         lateness = {t.rank: (t.step_ns or 0) - (t.exposed_communication_ns or 0) for t in timed}

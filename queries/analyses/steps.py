@@ -1,6 +1,8 @@
 """How long each step took, and its phases."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.tables import details, rollups
@@ -12,7 +14,17 @@ from profdb.queries.scope import (
     mean,
 )
 
-_PHASES = ("dur_ns", "iteration_interval_ns", "fp_and_bp_ns", "tail_ns", "all_reduce_ns")
+_TIMES = {
+    "total": "time_ns",
+    "iteration_interval": "iteration_interval_ns",
+    "fp_and_bp": "fp_and_bp_ns",
+    "tail": "tail_ns",
+    "all_reduce": "all_reduce_ns",
+    "communication": "communication_ns",
+    "mark": "dur_ns",
+}
+# A step trace's collectives are all-reduces unless their name says otherwise.
+_OTHER_COLLECTIVE = re.compile(r"Send|Receive|AllGather|ReduceScatter|Broadcast|AllToAll", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,8 +38,13 @@ class StepTimes:
     fp_and_bp: float | None
     tail: float | None
     all_reduce: float | None
-    """Time in which some collective ran."""
     source_id: int | None
+    communication: float | None = None
+    """Time in which some collective or transfer between ranks ran."""
+    mark: float | None = None
+    """The length of the step's mark, where `total` also waits for its device work."""
+    origin: str | None = None
+    phase: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,37 +53,42 @@ class Steps:
     """`ms` or `cycles`."""
     steps: list[StepTimes]
     averages: list[StepTimes]
-    """For each rank, without the first step and cut-off ones."""
+    """For each rank and phase, without the first step and cut-off ones."""
 
 
 def steps(scope: Scope, unit: str = "ms") -> Steps:
     if unit not in ("ms", "cycles"):
         raise UsageError(f"The unit must be ms or cycles, not {unit[:40]!r}.")
-    query = scope.select(rollups.step, SOURCE.rank, SOURCE.cycle_khz, rollups.step).where(scope.at_step(rollups.step))
-    rows = scope.rows(query.order_by(SOURCE.rank, SOURCE.id, rollups.step.c.step))
+    query = scope.select(rollups.step, *SOURCE["rank", "cycle_khz", "counts"], rollups.step)
+    rows = scope.rows(query.where(scope.at_step(rollups.step)).order_by(SOURCE.rank, SOURCE.id, rollups.step.c.step))
     if unit == "cycles" and not all(row["cycle_khz"] for row in rows):
         raise NotFoundError(f"{scope.run.name} has steps that no cycle counter timed. Ask for ms.")
-    timed = scope.all(rollups.step_breakdown, scope.at_step(rollups.step_breakdown))
-    communication = {(row["source_id"], row["step"]): row["communication_ns"] for row in timed}
-    collectives = scope.all(details.step_collective, scope.at_step(details.step_collective))
-    communication |= {
-        key: _union(found) for key, found in grouped(collectives, lambda r: (r["source_id"], r["step"])).items()
-    }
+    traffic = {_step_of(row): row for row in scope.all(rollups.step_breakdown, scope.at_step(rollups.step_breakdown))}
+    for key, found in grouped(
+        scope.all(details.step_collective, scope.at_step(details.step_collective)), _step_of
+    ).items():
+        reduces = [row for row in found if not _OTHER_COLLECTIVE.search(row["name"].rpartition("/")[2])]
+        traffic[key] = {"communication_ns": _union(found), "all_reduce_ns": _union(reduces)}
 
-    def phases(row: Row) -> list[float | None]:
-        row["all_reduce_ns"] = communication.get((row["source_id"], row["step"]))
-        times = [row[name] for name in _PHASES]
-        return [ns and (ns / 1e6 if unit == "ms" else ns * row["cycle_khz"] // 10**6) for ns in times]
+    def times(row: Row) -> dict[str, Any]:
+        known = traffic.get(_step_of(row), {}) | row
+        spent = {name: known.get(column) for name, column in _TIMES.items()}
+        return {
+            name: ns and (ns / 1e6 if unit == "ms" else ns * row["cycle_khz"] // 10**6) for name, ns in spent.items()
+        }
 
-    def times(rank: int, step: int | None, status: str, values: list[float | None], source: int | None) -> StepTimes:
-        total, interval, passes, tail, all_reduce = values
-        return StepTimes(rank, step, status, total, interval, passes, tail, all_reduce, source)
+    steady = (row for row in rows if scope.step is not None or (row["steady"] and (row["phase"] or row["counts"])))
+    averages = []
+    for (rank, phase), alike in grouped(steady, lambda row: (row["rank"], row["phase"])).items():
+        each = [times(row) for row in alike]
+        means: dict[str, Any] = {name: mean(of_step[name] for of_step in each) for name in _TIMES}
+        averages.append(StepTimes(rank, None, "average", source_id=None, phase=phase, **means))
+    told = ("rank", "step", "status", "source_id", "origin", "phase")
+    return Steps(unit, [StepTimes(**{name: row[name] for name in told}, **times(row)) for row in rows], averages)
 
-    averages = [
-        times(rank, None, "average", [mean(column) for column in zip(*map(phases, counted), strict=True)], None)
-        for rank, counted in grouped((row for row in rows if row["counted"] or scope.step is not None), "rank").items()
-    ]
-    return Steps(unit, [times(r["rank"], r["step"], r["status"], phases(r), r["source_id"]) for r in rows], averages)
+
+def _step_of(row: Row) -> tuple[int, int | None]:
+    return row["source_id"], row["step"]
 
 
 def _union(intervals: list[Row]) -> int:

@@ -39,9 +39,11 @@ def _microseconds(ns: int) -> msgspec.Raw:
 def write_chrome(scope: Scope, selection: Selection, file: IO[bytes], max_bytes: int | None) -> Exported:
     """Under a size limit each source gets an equal share, and keeps its earliest slices."""
     sources = chosen_sources(scope, selection)
-    covered = rollups.step_breakdown.c
-    query = scope.select(rollups.step_breakdown, *covered["source_id", "step", "status", "dur_ns"])
-    steps = scope.rows(query.where(covered.step.is_not(None)).order_by(covered.source_id, covered.seq))
+    covered, own = rollups.step_breakdown.c, rollups.step.c
+    columns = (*covered["source_id", "step", "status", "dur_ns", "phase"], own.start_ns, own.origin)
+    query = scope.select(rollups.step_breakdown, *columns).where(covered.step.is_not(None))
+    query = query.outerjoin(rollups.step, (own.source_id == covered.source_id) & (own.step == covered.step))
+    steps = scope.rows(query.order_by(covered.source_id, covered.seq))
     steps_of = grouped((row for row in steps if not selection.steps or row["step"] in selection.steps), "source_id")
     tracked = set(scope.values(scope.select(events.site, SOURCE.id).distinct()))
     sources = [source for source in sources if source["id"] in tracked]

@@ -25,6 +25,8 @@ from profdb.queries.trends.setups import Difference
 from profdb.queries.trends.statistics import Floats
 
 SIGNIFICANCE = 0.05
+# "No change" needs an interval within the first of these parts of the thing itself, or the second of the step.
+_NEGLIGIBLE, _NEGLIGIBLE_OF_STEP = 0.05, 0.01
 _SHAPES_SHOWN = 3
 
 
@@ -42,7 +44,8 @@ class Change:
     high_ns: float | None
     """The change's 95% interval; None with too few steps."""
     verdict: str
-    """`slower`, `faster`, `no change`, `added`, `removed`, `too few samples`, or `remainder` for what is left over."""
+    """`slower`, `faster`, `no change`, `inconclusive` if the noise could hide one, `added`, `removed`,
+    `too few samples`, or `remainder` for what is left over."""
     base_calls: float | None = None
     new_calls: float | None = None
     shapes: str | None = None
@@ -85,6 +88,13 @@ class Comparison:
         return [*moved, _untested("", f"{len(rest)} more", sum(p.base_ns for p in rest), sum(p.new_ns for p in rest))]
 
 
+@dataclass(frozen=True)
+class _Noise:
+    of_runs: float
+    """The part by which like runs differ."""
+    negligible_ns: float
+
+
 @dataclass
 class _Operator:
     time: Floats
@@ -96,14 +106,19 @@ _Measured = dict[tuple[str, str], dict[Key, _Operator]]
 """By kind and basis."""
 
 
-def compare(connection: sa.Connection, base: RunRef, new: RunRef) -> Comparison:
-    scopes = [Scope(connection, run) for run in (base, new)]
+def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | None = None) -> Comparison:
+    scopes = [Scope(connection, run, phase=phase).checked() for run in (base, new)]
     described = [runs.describe(connection, run.name) for run in (base, new)]
     known = setups.setups(connection, [base.id, new.id])
     old_setup, new_setup = (known.get(run.id, {}) for run in (base, new))
+    if phase:
+        old_setup[setups.STEPS] = new_setup[setups.STEPS] = phase
     unlike = setups.unlike(old_setup, new_setup)
     before, after = map(profile.load, scopes)
     run_noise, notes = history.run_noise(connection, described[0]), _warnings(described)
+
+    if not phase and len(phases := sorted({name for scope in scopes for name in scope.phases()})) > 1:
+        notes.append(f"This compares {phases[0]} steps where a run has them. --phase {phases[1]} compares the others.")
 
     by_launcher = any(d.what == "device" for d in unlike) and all(
         any(any(s.launchers) for s in p.series) for p in (before, after)
@@ -112,8 +127,9 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef) -> Comparison:
         notes.append("The devices differ, so kernels are matched by the operator that launched them.")
     old, current = _measured(before, by_launcher), _measured(after, by_launcher)
     shared = sorted(old.keys() & current.keys())
+    noise = _Noise(run_noise, _NEGLIGIBLE_OF_STEP * float(before.steps.mean()) if len(before.steps) else 0)
     changes = _with_shapes(
-        scopes, [c for group in shared for c in _operator_changes(old[group], current[group], run_noise)]
+        scopes, [c for group in shared for c in _operator_changes(old[group], current[group], noise)]
     )
     roles = {key: op.role for side in (old, current) for group in shared for key, op in side[group].items()}
     per_step = {kind for kind, basis in shared if basis == "step"}
@@ -125,20 +141,14 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef) -> Comparison:
 
     step, parts = None, list[Change]()
     if len(before.steps) and len(after.steps):
-        (step,) = _changes([("step", "step time")], before.steps[None], after.steps[None], run_noise)
+        (step,) = _changes([("step", "step time")], before.steps[None], after.steps[None], noise)
         if step.low_ns is None:
             counts = f"{len(before.steps)} and {len(after.steps)}"
             notes.append(
                 f"With {counts} steps there are too few samples to tell a change from noise; 3 each are needed."
             )
-        on_device = bool(before.device and after.device)
-        parts = [
-            c
-            for c in changes
-            if c.kind in per_step and (roles[c.kind, c.name] == "compute" if on_device else c.kind in HOST_KINDS)
-        ]
-        parts += _device_parts(before, after, parts, run_noise) if on_device else []
-        parts.append(_remainder(step, parts, "device idle" if on_device else "the rest of the step"))
+        timed = [change for change in changes if change.kind in per_step]
+        parts = _parts(step, before, after, timed, roles, noise)
     else:
         notes.append("There is no step time to compare, since a run has no steps. --step-marker names them at ingest.")
     explained = {(part.kind, part.name) for part in parts}
@@ -186,7 +196,7 @@ def _measured(run: Profile, by_launcher: bool) -> _Measured:
     return measured
 
 
-def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], run_noise: float) -> list[Change]:
+def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], noise: _Noise) -> list[Change]:
     keys = sorted(old.keys() | new.keys())
 
     def matrix(side: dict[Key, _Operator]) -> Floats:
@@ -194,7 +204,7 @@ def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], run_
         return np.array([side[key].time if key in side else absent for key in keys])
 
     changes = []
-    for key, change in zip(keys, _changes(keys, matrix(old), matrix(new), run_noise), strict=True):
+    for key, change in zip(keys, _changes(keys, matrix(old), matrix(new), noise), strict=True):
         base_calls, new_calls = (side[key].calls if key in side else 0.0 for side in (old, new))
         verdict = "added" if key not in old else "removed" if key not in new else change.verdict
         counted = not np.isnan(base_calls + new_calls)
@@ -209,42 +219,54 @@ def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], run_
     return changes
 
 
-def _changes(keys: list[Key], base: Floats, new: Floats, run_noise: float) -> list[Change]:
-    test = statistics.welch(base, new, run_noise)
+def _changes(keys: list[Key], base: Floats, new: Floats, noise: _Noise) -> list[Change]:
+    test = statistics.welch(base, new, noise.of_runs)
     changes = []
     figures = (base.mean(axis=1), new.mean(axis=1), test.margin(), statistics.holm(test.p))
     for key, (before, after, margin, p) in zip(keys, np.stack(figures, axis=1).tolist(), strict=True):
         change, unknown = after - before, np.isnan(margin)
-        if abs(change) < 0.5 or (not unknown and p >= SIGNIFICANCE):
-            verdict = "no change"
+        if unknown:
+            verdict = "no change" if abs(change) < 0.5 else "too few samples"
+        elif p < SIGNIFICANCE and abs(change) >= 0.5:
+            verdict = "slower" if change > 0 else "faster"
         else:
-            verdict = "too few samples" if unknown else "slower" if change > 0 else "faster"
+            is_small = abs(change) + margin <= max(_NEGLIGIBLE * abs(before), noise.negligible_ns, 0.5)
+            verdict = "no change" if is_small else "inconclusive"
         low, high = (None, None) if unknown else (change - margin, change + margin)
         changes.append(Change(*key, before, after, change, percent(change, abs(before)), low, high, verdict))
     return changes
 
 
-def _device_parts(before: Profile, after: Profile, operators: list[Change], run_noise: float) -> list[Change]:
-    def rows(run: Profile) -> Floats:
-        device = run.device
-        idle = device["dur_ns"] - device["compute_ns"] - device["exposed_communication_ns"] - device["memory_ns"]
-        return np.stack(
-            [device["exposed_communication_ns"], device["memory_ns"], np.clip(idle, 0, device["input_wait_ns"])]
-        )
-
-    keys = [
-        ("communication", "communication not hidden"),
-        ("memory", "copies not hidden"),
-        ("input", "waiting for input"),
-    ]
-    parts = _changes(keys, rows(before), rows(after), run_noise)
-    # Kernels that run side by side add up to more than the time that passes.
+def _parts(
+    step: Change, before: Profile, after: Profile, changes: list[Change], roles: dict[Key, str | None], noise: _Noise
+) -> list[Change]:
+    """The step's split, with compute told by operator."""
+    if not (before.split and after.split and before.has_device == after.has_device):
+        calls = [change for change in changes if change.kind in HOST_KINDS]
+        rest = _remainder(step, calls, "the rest of the step")
+        # Threads that run side by side add up to more than the step.
+        return [*calls, rest if min(rest.base_ns, rest.new_ns) >= 0 else replace(rest, name="threads side by side")]
+    if before.has_device:
+        operators = [change for change in changes if roles[change.kind, change.name] == "compute"]
+    else:
+        operators = [c for c in changes if c.kind in ("cpu_op", "tf_op") and roles[c.kind, c.name] is None]
+    keys = {
+        "exposed_communication_ns": ("communication", "communication not hidden"),
+        "memory_ns": ("memory", "copies not hidden"),
+        "input_ns": ("input", "waiting for input"),
+    }
+    old, new = (np.stack([run.split[name] for name in keys]) for run in (before, after))
+    parts = _changes([*keys.values()], old, new, noise)
+    # Operators that run side by side add up to more than the time that passes.
     overlap = [
-        float(run.device["compute_ns"].mean()) - sum(getattr(op, side) for op in operators)
+        float(run.split["compute_ns"].mean()) - sum(getattr(op, side) for op in operators)
         for run, side in ((before, "base_ns"), (after, "new_ns"))
     ]
-    parts.append(_untested("overlap", "kernels running side by side", *overlap))
-    return [part for part in parts if abs(part.base_ns) + abs(part.new_ns) >= 1]
+    parts.append(
+        _untested("overlap", f"{'kernels' if before.has_device else 'operators'} running side by side", *overlap)
+    )
+    parts = operators + [part for part in parts if abs(part.base_ns) + abs(part.new_ns) >= 1]
+    return [*parts, _remainder(step, parts, "device idle" if before.has_device else "Python code and waiting")]
 
 
 def _untested(kind: str, name: str, before: float, after: float) -> Change:

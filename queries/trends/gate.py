@@ -148,7 +148,7 @@ class _Judge:
 
     def _steps(self, run: RunRef) -> Floats:
         scope, step = Scope(self._connection, run), rollups.step.c
-        query = scope.select(rollups.step, average(step.dur_ns)).where(step.counted, step.dur_ns >= 0)
+        query = scope.select(rollups.step, average(step.time_ns)).where(scope.counted(rollups.step), step.time_ns >= 0)
         found = np.array(scope.values(query.group_by(step.step)), np.float64)
         kept: Floats = found[statistics.inliers(found)]
         return kept

@@ -13,12 +13,12 @@ from profdb.db.names import check_text
 from profdb.db.tables import details, events, rollups, runs
 from profdb.ingest.reader.kinds import HOST_KINDS, kind_of
 from profdb.queries.runs import Run, RunFilter, list_runs
-from profdb.queries.scope import grouped, percent
+from profdb.queries.scope import grouped, is_counted, percent
 from profdb.queries.trends import setups, statistics
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.setups import Difference
 
-_TIMES = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns")
+_TIMES = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
 BUILT_IN = (*_TIMES, "peak_memory_bytes")
 _RUNS_BESIDE_A_CHANGE = 5
 _RUNS_FOR_NOISE = 20
@@ -91,8 +91,10 @@ def run_ids(connection: sa.Connection, chosen: RunFilter) -> dict[str, int]:
 def step_times(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
     """Each run's typical step: the mean of its counted steps without outliers, each step being a mean over ranks."""
     step = rollups.step.c
-    query = sa.select(_SOURCE.run_id, sa.func.avg(sa.cast(step.dur_ns, sa.Double))).join_from(runs.source, rollups.step)
-    query = query.where(_SOURCE.run_id.in_(ids), step.counted, step.dur_ns.is_not(None)).group_by(
+    query = sa.select(_SOURCE.run_id, sa.func.avg(sa.cast(step.time_ns, sa.Double))).join_from(
+        runs.source, rollups.step
+    )
+    query = query.where(_SOURCE.run_id.in_(ids), is_counted(rollups.step), step.time_ns.is_not(None)).group_by(
         _SOURCE.run_id, step.step
     )
     samples: dict[int, list[float]] = {}
@@ -105,7 +107,7 @@ def operator_times(connection: sa.Connection, ids: RunIds, key: str | None = Non
     """Self time in a step of each run's operators, or the whole time of the one with this key."""
     op, op_step = events.op.c, rollups.op_step.c
     covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(
-        _SOURCE.run_id.in_(ids)
+        _SOURCE.run_id.in_(ids), _SOURCE.counts
     )
     steps = {
         (run_id, name): int(n)
@@ -115,7 +117,9 @@ def operator_times(connection: sa.Connection, ids: RunIds, key: str | None = Non
     spent = sa.select(sa.func.sum(op_step.total_ns if key else op_step.self_ns))
     spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
     query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
-    query = query.join_from(runs.source, events.op).where(_SOURCE.run_id.in_(ids), *([op_key == key] if key else []))
+    query = query.join_from(runs.source, events.op).where(
+        _SOURCE.run_id.in_(ids), _SOURCE.counts, *([op_key == key] if key else [])
+    )
     times: dict[int, dict[Key, float]] = {}
     for run_id, source_format, kind, name, role, total in connection.execute(query):
         if total is not None and name != "ProfilerStep":
@@ -153,7 +157,7 @@ def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, op
             choices = ", ".join([*BUILT_IN, *sorted({name for run in listed for name in run.metrics})])
             raise NotFoundError(f"No run of {chosen.workload} has {metric!r}. The metrics are {choices}.")
     kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
-    methods = setups.methods(connection, selected) if operator or metric in _TIMES else {}
+    methods = setups.methods(connection, selected, with_phase=True) if operator or metric in _TIMES else {}
     points = [Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run])) for r in kept]
     changes = []
     for alike in grouped(points, lambda point: point.method).values():
@@ -180,7 +184,8 @@ def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, fl
         ]
     else:
         table = rollups.step_breakdown
-        parts = [(table, sa.func.avg(sa.case((table.c.counted, sa.cast(table.c[metric], sa.Double)))))]
+        column = table.c[metric if metric == "input_wait_ns" else f"split_{metric}"]
+        parts = [(table, sa.func.avg(sa.case((is_counted(table), sa.cast(column, sa.Double)))))]
     values: dict[int, float] = {}
     for table, figure in parts:
         query = sa.select(_SOURCE.run_id, figure).join_from(runs.source, table).where(_SOURCE.run_id.in_(ids))

@@ -14,7 +14,6 @@ from profdb.queries.scope import (
     Row,
     Scope,
     grouped,
-    is_counted,
 )
 from profdb.queries.trends.statistics import Floats
 
@@ -40,8 +39,9 @@ class Series:
 class Profile:
     steps: Floats
     """Step times; empty if the run has none."""
-    device: dict[str, Floats] = field(default_factory=dict)
-    """The columns of `step_breakdown`, for the steps that have device work."""
+    split: dict[str, Floats] = field(default_factory=dict)
+    """The columns of `v_step_split`."""
+    has_device: bool = False
     series: list[Series] = field(default_factory=list)
 
 
@@ -67,14 +67,16 @@ def _means(rows: list[Row], column: str) -> Floats:
 
 
 def load(scope: Scope) -> Profile:
-    steps = scope.all(rollups.step, rollups.step.c.counted, rollups.step.c.dur_ns.is_not(None))
+    steps = scope.all(rollups.step, scope.counted(rollups.step), rollups.step.c.time_ns.is_not(None))
     table = rollups.step_breakdown
-    query = scope.select(table, SOURCE.rank, SOURCE.format, table).where(table.c.counted)
+    query = scope.select(table, SOURCE.rank, SOURCE.format, table).where(scope.counted(table))
     covered = scope.rows(query.order_by(SOURCE.rank, *table.primary_key))
-    profile = Profile(_means(steps, "dur_ns"))
-    if working := [row for row in covered if row["span_ns"] is not None and row["dur_ns"] is not None]:
-        names = ("dur_ns", "compute_ns", "exposed_communication_ns", "memory_ns", "input_wait_ns")
-        profile.device = {name: _means(working, name) for name in names}
+    profile = Profile(_means(steps, "time_ns"))
+    split = [row for row in covered if row["split_ns"] is not None and row["step"] is not None]
+    profile.has_device = any(row["split_devices"] for row in split)
+    if split := [row for row in split if bool(row["split_devices"]) == profile.has_device]:
+        names = ("compute_ns", "exposed_communication_ns", "memory_ns", "input_ns")
+        profile.split = {name: _means(split, f"split_{name}") for name in names}
     ops = scope.rows(scope.select(events.op, OP.source_id, OP.id, OP.kind, OP_KEY.label("key"), OP.role))
     described = {(row["source_id"], row["id"]): row for row in ops}
     for source_format, of_format in grouped(covered, "format").items():
@@ -94,7 +96,9 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
         op, launcher = ops[source_id, op_id], ops.get((source_id, launcher_id))
         return rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
 
-    stored = scope.select(rollups.op_step, *columns).where(is_counted(rollups.op_step), SOURCE.format == source_format)
+    stored = scope.select(rollups.op_step, *columns).where(
+        scope.counted(rollups.op_step), SOURCE.format == source_format
+    )
     cells = [
         (row_of(source_id, op_id, launcher_id), places[source_id, step], self_ns, count)
         for source_id, step, op_id, launcher_id, self_ns, count in scope.connection.execute(stored).all()

@@ -10,8 +10,10 @@ _SOURCE, _SETTING = runs.source.c, runs.setting.c
 # These choose which steps are profiled, and do not change how long one takes.
 _HARMLESS = ("profiler.schedule.", "profiler.export_type", "profiler.data_simplification", "profiler.on_trace_ready")
 
+_PHASES = ("prefill", "decode")
+
 Setup = dict[str, str]
-METHOD = "method"
+METHOD, STEPS = "method", "steps"
 METHOD_ADVICE = "`profdb db rebuild`, or else `profdb ingest --force`, brings older runs to today's method."
 
 
@@ -36,7 +38,10 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
     )
     stated = sa.select(_SOURCE.run_id, _SETTING.key, _SETTING.value).join_from(runs.source, runs.setting)
     stated = stated.where(sa.or_(_SETTING.key.startswith("profiler."), _SETTING.key.startswith("version.")))
-    for query in (models, stated):
+    phases = sa.select(_SOURCE.run_id, sa.literal(STEPS), _SOURCE.basis).where(
+        _SOURCE.basis.in_(_PHASES), _SOURCE.counts
+    )
+    for query in (models, stated, phases):
         for run_id, key, value in connection.execute(query.where(*loaded).distinct()):
             # A setting that is off equals one that is not stated.
             if not key.startswith(_HARMLESS) and value not in ("0", "false"):
@@ -44,13 +49,21 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
     return {run_id: {key: ", ".join(sorted(v)) for key, v in found.items()} for run_id, found in values.items()}
 
 
-def methods(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, str]:
-    """The versions of profdb's own code that a run's times depend on."""
-    query = sa.select(*_SOURCE["run_id", "rollup_version", "format", "timed_as_version"]).distinct()
-    query = query.where(_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")))
+def methods(
+    connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]], *, with_phase: bool = False
+) -> dict[int, str]:
+    """The versions of profdb's own code, and the user's own names, that a run's times depend on."""
+    query = sa.select(*_SOURCE["run_id", "rollup_version", "format", "timed_as_version", "own_names", "basis"])
+    query = query.where(_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")), _SOURCE.counts)
     parts: dict[int, set[str]] = {}
-    for run_id, rollup, name, reader in connection.execute(query):
-        parts.setdefault(run_id, set()).update([f"roll-ups {rollup}"], [f"{name} reader {reader}"] * (reader > 1))
+    for run_id, rollup, name, reader, own_names, basis in connection.execute(query.distinct()):
+        applying = {
+            f"roll-ups {rollup}": True,
+            f"{name} reader {reader}": reader > 1,
+            f"own names {own_names}": own_names,
+            f"{basis} steps": with_phase and basis in _PHASES,
+        }
+        parts.setdefault(run_id, set()).update(part for part, applies in applying.items() if applies)
     return {run_id: ", ".join(sorted(found)) for run_id, found in parts.items()}
 
 

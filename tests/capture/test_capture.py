@@ -13,7 +13,7 @@ from inputs import rows, span, trace, write
 
 import profdb
 from profdb import capture
-from profdb.samples import ascend
+from profdb.samples import ascend, npu
 
 WRITE = f"open('new.json', 'w').write({json.dumps([span('new', 0, 1)])!r})\n"
 
@@ -75,10 +75,22 @@ def test_the_synapse_logger_logs_the_chosen_steps(stored, monkeypatch):
     assert rows(stored, "select rank, step from v_slice") == [(2, 1)]
 
 
+def test_on_mindspore_2_ascend_profiling_goes_through_its_own_profiler(stored, monkeypatch):
+    def profiler(output_path):
+        return SimpleNamespace(analyse=lambda: npu.write_kernel_table(Path(output_path, "kernel_details.csv"), 7))
+
+    monkeypatch.setitem(sys.modules, "mindspore.context", SimpleNamespace(get_context=lambda key: "Ascend"))
+    monkeypatch.setitem(sys.modules, "mindspore", SimpleNamespace(__version__="2.10.0", Profiler=profiler))
+    with capture.ascend_profiler("out", run="r"):
+        assert "PROFILING_MODE" not in os.environ
+    assert rows(stored, "select count(*) from v_slice") == [(7,)]
+
+
 def test_ascend_profiling_is_on_inside_the_block_only(stored, monkeypatch):
     settings = {}
     context = SimpleNamespace(get_context=lambda key: "Ascend", set_context=settings.update)
     monkeypatch.setitem(sys.modules, "mindspore.context", context)
+    monkeypatch.setitem(sys.modules, "mindspore", SimpleNamespace(__version__="1.3.0", context=context))
     monkeypatch.setenv("JOB_ID", "JOB1")
     with capture.ascend_profiler("out", run="r"):
         ascend.write_job(Path(os.environ["PROFILING_DIR"]) / "JOB1", step_count=3)

@@ -43,3 +43,29 @@ def test_a_schema_that_is_not_text_is_a_message(lite, tmp_path):
 def test_a_known_format_that_is_not_read_is_named_with_the_way_out(cli, tmp_path, name, way_out):
     write(tmp_path / "job" / name, b"\x80\x04 anything")
     assert way_out in " ".join(cli("ingest", "job").err.split())
+
+
+def changed(path, script):
+    nsys.write_export(path, 2)
+    with closing(sqlite3.connect(path)) as export, export:
+        export.executescript(script)
+    return path
+
+
+def test_a_graphs_replay_is_device_work(lite, tmp_path):
+    table = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+    columns = "start + 500000 start, start + 507000 end, deviceId, streamId, 99 correlationId, globalPid, 3 graphId"
+    lite.ingest(
+        changed(tmp_path / "r.sqlite", f"CREATE TABLE {table} AS SELECT {columns} FROM CUPTI_ACTIVITY_KIND_KERNEL")
+    )
+    assert rows(lite, "select total_ns, role from v_op_stat where name = 'CUDA graph 3'") == [(14_000, "compute")]
+
+
+def test_normalized_times_get_no_second_epoch(lite, tmp_path):
+    script = "CREATE TABLE META_DATA_EXPORT AS SELECT 'EXPORT_PARAM_TIME_NORMALIZE' name, 'true' value;"
+    for table in ("KERNEL", "RUNTIME"):
+        script += (
+            f"UPDATE CUPTI_ACTIVITY_KIND_{table} SET start = start + {nsys.STARTED_NS}, end = end + {nsys.STARTED_NS};"
+        )
+    lite.ingest(changed(tmp_path / "r.sqlite", script))
+    assert rows(lite, "select min(start_ns) from v_slice") == [(nsys.STARTED_NS + 1000,)]

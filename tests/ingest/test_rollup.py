@@ -4,7 +4,7 @@ import random
 import pytest
 from inputs import everything, launch, problems, rows, span, step, trace
 
-from profdb.ingest.reader.kinds import op_key
+from profdb.ingest.reader.names import op_key
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup import buckets, statistics
 from profdb.samples.pytorch import Job, write_trace

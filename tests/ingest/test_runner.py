@@ -99,7 +99,7 @@ def test_a_file_still_being_written_is_caught_by_the_next_ingest(db, tmp_path):
     db.ingest(write(path, whole[: len(whole) // 2]))
     assert actions(db.ingest(write(path, whole)), "replaced") == ["t.json"]
     assert rows(db, "select run, rank, count(*) from v_slice group by run, rank") == [("t", 3, 9)]
-    assert problems(db) == {}
+    assert "truncated" not in problems(db)
 
 
 def test_the_same_file_counts_once_by_whatever_path_it_comes(lite, job):

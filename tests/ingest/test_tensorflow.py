@@ -6,6 +6,7 @@ from inputs import rows, write
 from specimens import T0, dumped, records, step_stats, xspace
 
 import profdb
+from profdb.ingest.formats.tensorflow.schema import message
 
 SLICES = "select name, start_ns, dur_ns from v_slice order by start_ns"
 
@@ -75,3 +76,22 @@ def test_a_synapse_log_takes_rank_and_step_from_its_name(db, tmp_path):
     assert db.ingest(tmp_path, run="r").ok
     assert rows(db, "select rank, name, calls, total_ns from v_op_stat") == [(3, "synLaunch", 2, 10_000)]
     assert rows(db, "select distinct step from v_slice") == [(7,)]
+
+
+def test_a_tpus_loop_is_no_work_and_its_async_copy_shows_only_where_nothing_else_runs(lite, tmp_path):
+    space = message("XSpace")()
+    plane = space.planes.add(name="/device:TPU:0")
+    lines = {
+        "Steps": [("7", 0, 30)],
+        "XLA Ops": [("while.1", 0, 20), ("fusion.2", 1, 5), ("all-reduce.3", 6, 4), ("copy.4", 12, 3)],
+        "Async XLA Ops": [("copy-start.5", 0, 28)],
+    }
+    for number, (title, events) in enumerate(lines.items()):
+        line = plane.lines.add(id=number, name=title)
+        for name, start, dur in events:
+            entry = plane.event_metadata.add(key=len(plane.event_metadata) + 1)
+            entry.value.name = name.encode()
+            line.events.add(metadata_id=entry.key, offset_ps=start * 1000, duration_ps=dur * 1000)
+    lite.ingest(write(tmp_path / "host.xplane.pb", space.SerializeToString()))
+    parts = "step, compute_ns, exposed_communication_ns, memory_ns, idle_ns"
+    assert rows(lite, f"select {parts} from v_step_split") == [(7, 5, 4, 19, 2)]

@@ -1,7 +1,7 @@
 import csv
 
 import pytest
-from inputs import launch, span, step, trace
+from inputs import launch, rows, span, step, trace
 from specimens import lay_out
 
 from profdb.samples import ascend, pytorch
@@ -28,8 +28,9 @@ def test_overlapping_intervals_count_once(db, tmp_path):
         40_000,
         20_000,
         10_000,
-        10_000,
+        30_000,
     )
+    assert rows(db, "select span_ns, idle_ns from v_step_breakdown") == [(80_000, 10_000)]
     assert rank.hidden_percent == pytest.approx(100 / 3, abs=0.01)
     assert {op.name: op.time_ns for op in found.host}["aten::linear"] == 15_000
     assert (found.launchers[0].name, found.launchers[0].time_ns) == ("aten::mm", 60_000)
@@ -75,8 +76,10 @@ def test_mindspores_tables_give_steps_memory_and_flops(db, tmp_path):
 def test_a_real_step_agrees_with_holistic_trace_analysis(db, corpus):
     db.ingest(corpus / "chrome" / "multirank", run="r")
     theirs = [(321_378, 106_252, 172_428, 11.81), (328_671, 135_548, 136_455, 20.05)]
-    for rank, figures in zip(db.breakdown("r", step=551).ranks, theirs, strict=True):
-        times = rank.idle_ns, rank.compute_ns, rank.exposed_communication_ns + rank.memory_ns
+    # It measures from a step's first kernel to its last, as this view does.
+    parts = "idle_ns, compute_ns, exposed_communication_ns + memory_ns"
+    ours = rows(db, f"select {parts} from v_step_breakdown where step = 551 order by rank")
+    for times, rank, figures in zip(ours, db.breakdown("r", step=551).ranks, theirs, strict=True):
         assert (*(ns / 1000 for ns in times), rank.hidden_percent) == pytest.approx(figures, rel=0.005)
 
 
@@ -85,10 +88,10 @@ def test_a_real_npu_step_agrees_with_the_vendors_table(db, corpus):
     for rank in (0, 1):
         table = corpus / f"torch-npu/rank{rank}_ascend_pt/ASCEND_PROFILER_OUTPUT/step_trace_time.csv"
         (row,) = csv.DictReader(table.read_text().splitlines())
-        (found,) = db.breakdown("r", rank=rank).ranks
-        ours = [found.compute_ns, found.exposed_communication_ns, found.idle_ns + found.memory_ns]
+        parts = "compute_ns, exposed_communication_ns, idle_ns + memory_ns"
+        (ours,) = rows(db, f"select {parts} from v_step_breakdown where rank = {rank} and counted")
         theirs = [float(row[key]) * 1000 for key in ("Computing", "Communication(Not Overlapped)", "Free")]
-        assert ours == pytest.approx(theirs, rel=0.005)
+        assert list(ours) == pytest.approx(theirs, rel=0.005)
 
 
 def test_real_starvation_is_found_where_it_is(db, corpus):

@@ -16,7 +16,12 @@ router = APIRouter()
 
 _OPERATORS_PER_PAGE = 20
 _OPERATOR_COLUMNS = ["name", "kind", "rank", "calls", "total_ns", "avg_ns", "p95_ns", "max_ns", "self_ns"]
-_DEVICE_PARTS = {"compute": "compute_ns", "communication": "exposed_communication_ns", "memory": "memory_ns"}
+_DEVICE_PARTS = {
+    "compute": "compute_ns",
+    "communication": "exposed_communication_ns",
+    "memory": "memory_ns",
+    "idle": "idle_ns",
+}
 
 
 def _lines(points: Iterable[tuple[str, float, float | None]]) -> dict[str, dict[float, float | None]]:
@@ -86,7 +91,11 @@ def run_page(
         step_chart=chart(
             "step",
             "step time (ms)",
-            _lines((f"rank {s.rank}", s.step or 0, s.total) for s in steps.steps if s.status != "partial"),
+            _lines(
+                (f"rank {s.rank} {s.phase or ''}".strip(), s.step or 0, s.total)
+                for s in steps.steps
+                if s.status != "partial"
+            ),
         ),
         averages=steps.averages,
         bars=_bars(breakdown),
@@ -104,15 +113,15 @@ def run_page(
 
 def _bars(breakdown: profdb.Breakdown) -> list[dict[str, Any]]:
     """Each rank's step as stacked parts, in percent of the longest."""
-    longest = max((max(times.step_ns or 0, times.span_ns) for times in breakdown.ranks), default=0) or 1
+    longest = max((times.span_ns for times in breakdown.ranks), default=0) or 1
     bars = []
     for times in breakdown.ranks[:16]:
-        whole, at, parts = max(times.step_ns or 0, times.span_ns), 0.0, []
-        sizes = {name: getattr(times, column) for name, column in _DEVICE_PARTS.items()}
-        for name, ns in (sizes | {"idle": whole - times.busy_ns}).items():
+        at, parts = 0.0, []
+        for name, column in _DEVICE_PARTS.items():
+            ns = getattr(times, column)
             parts.append({"name": name, "ns": ns, "x": 100 * at / longest, "width": 100 * ns / longest})
             at += ns
-        bars.append({"rank": times.rank, "ns": whole, "parts": parts})
+        bars.append({"rank": times.rank, "ns": times.span_ns, "parts": parts})
     return bars
 
 

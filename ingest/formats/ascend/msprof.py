@@ -28,13 +28,16 @@ def read_timeline(source: Source, recording: Recording) -> None:
 def read_steps(source: Source, recording: Recording) -> None:
     Clock(source, recording)
     recording.steps = _iterations(source.files, recording.problems)
+    recording.facts.timed_as_version = 2 if "unknown_event" in recording.problems.found else 1
 
 
 def _iterations(files: list[InputFile], problems: Problems) -> dict[int, Step]:
-    steps: dict[int, Step] = {}
+    """Of the model that ran longest. Each model has a thread, and numbers its own iterations."""
+    models: dict[str, dict[int, Step]] = {}
     for position, event in enumerate(read_json(files[0], problems, list[dict[str, Any]]), 1):
         if event.get("cat") != "Iteration Time" or event.get("ph") != "X":
             continue
+        steps = models.setdefault(str(event.get("tid")), {})
         try:
             number = scaled(str(event.get("name")).rpartition(" ")[2], 0)
             start, dur = scaled(str(event.get("ts")), 3), scaled(str(event.get("dur")), 3)
@@ -45,7 +48,11 @@ def _iterations(files: list[InputFile], problems: Problems) -> dict[int, Step]:
             problems.add("bad_event", f"{error}.", place=f"event {position}", path=files[0].path)
             continue
         steps[number] = Step(start, dur, *_parts(start, dur, args))
-    return steps
+    longest = max(models.values(), key=lambda steps: sum(step.dur_ns or 0 for step in steps.values()), default={})
+    others = sum(map(len, models.values())) - len(longest)
+    cause = "the iterations of the model that ran longest are the steps, and other models' are not."
+    problems.add("unknown_event", cause, count=others, path=files[0].path)
+    return longest
 
 
 def _parts(start: int, dur: int, args: dict[str, Any]) -> tuple[int | None, int | None, int | None]:

@@ -11,7 +11,7 @@ from profdb.ingest.files import InputFile
 from profdb.ingest.formats.ascend.clock import Clock, from_context
 from profdb.ingest.formats.ascend.records import records
 from profdb.ingest.reader.problems import Problems
-from profdb.ingest.reader.recording import Recording, Step
+from profdb.ingest.reader.recording import STEP_TIMES, Recording, Step
 from profdb.ingest.reader.source import Source
 from profdb.ingest.reader.text import Row, Table, parse_lines, read_json
 from profdb.ingest.reader.values import whole_number
@@ -125,7 +125,7 @@ def _store(steps: list[TracedStep], recording: Recording, clock: Clock) -> None:
     for traced in steps:
         step = traced.in_ns(clock)
         if traced.number is None:
-            recording.add("step_average", **{name: getattr(step, name) for name in Step.__slots__ if name != "partial"})
+            recording.add("step_average", **{name: getattr(step, name) for name in STEP_TIMES})
         else:
             recording.steps[traced.number] = step
         for name, start, length in traced.collectives:

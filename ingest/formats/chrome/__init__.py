@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from profdb.ingest.files import InputFile, as_utf8, text_head
-from profdb.ingest.reader.chrome.dialects import exported_sources
+from profdb.ingest.formats.chrome import merged
+from profdb.ingest.reader.chrome.header import exported_sources
 from profdb.ingest.reader.chrome.pieces import EVENT_LIST
 from profdb.ingest.reader.chrome.reader import FORMAT, parse_header, read_source
 from profdb.ingest.reader.problems import Problems
@@ -18,7 +19,7 @@ _HEADER_SEARCH_BYTES = 8 << 20
 def find(inventory: Inventory) -> Iterator[Source]:
     traces = [(file, head) for file in inventory.free if (head := _trace_head(file))]
     for file, head in traces:
-        yield from _sources(inventory.take(file), head)
+        yield from merged.ranks_in(inventory.take(file), head, inventory) or _sources(file, head)
     folders = {file.folder for file, _ in traces}
     for file in inventory.free:
         if _was_a_trace(file, beside_traces=file.folder in folders):
@@ -54,6 +55,6 @@ def _sources(file: InputFile, head: bytes) -> Iterator[Source]:
     exported = exported_sources(parse_header(head[: start.end() - 1], b"}", Problems(""))) if start and ours else []
     for source in exported:
         path = f"{file.path}#{source['id']}" if len(exported) > 1 else file.path
-        yield Source(FORMAT, [file], read_source, path=path, details={"exported": source["id"]})
+        yield Source(FORMAT, [file], read_source, path=path, details={"part": source["id"]})
     if not exported:
         yield Source(FORMAT, [file], read_source)

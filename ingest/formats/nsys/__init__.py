@@ -32,7 +32,8 @@ def find(inventory: Inventory) -> Iterator[Source]:
                 continue
             processes = []  # The reader meets the same fault, and reports it.
         inventory.take(file)
-        for rank, (process, device) in enumerate(processes or [(None, None)]):
+        listed: list[tuple[int | None, int | None]] = [*processes] or [(None, None)]
+        for rank, (process, device) in enumerate(listed):
             several = len(processes) > 1
             yield Source(
                 FORMAT,

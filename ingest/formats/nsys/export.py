@@ -1,6 +1,7 @@
 """The export's tables. Each exists only if what it holds was traced."""
 
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ class Activity:
 
 _ON_DEVICE = ("deviceId", "streamId")
 _LAUNCH = ("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread")
+GRAPHS = Activity("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "kernel", "globalPid", (*_ON_DEVICE, "graphId"))
 ACTIVITIES = [
     Activity(
         "CUPTI_ACTIVITY_KIND_KERNEL",
@@ -33,6 +35,7 @@ ACTIVITIES = [
     ),
     Activity("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", "globalPid", (*_ON_DEVICE, "copyKind", "bytes")),
     Activity("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", "globalPid", (*_ON_DEVICE, "bytes")),
+    GRAPHS,
     Activity("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "cuda_sync", "globalPid", (*_ON_DEVICE, "syncType")),
     Activity("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", "globalTid", ("globalTid", "nameId", "returnValue")),
 ]
@@ -55,20 +58,22 @@ def columns(connection: sqlite3.Connection, table: str) -> set[str]:
     return {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
 
 
-def processes(connection: sqlite3.Connection) -> list[tuple[int | None, int | None]]:
-    """The processes that use a GPU, with their first device and in its order; without any, those that were traced."""
+def processes(connection: sqlite3.Connection) -> list[tuple[int, int | None]]:
+    """The processes that use a GPU, with their busiest device and in its order; without any, those that were traced."""
     present = tables(connection)
-    for group in (ACTIVITIES[:3], [ACTIVITIES[-1], NVTX]):
-        found: dict[int, Any] = {}
+    for group in (ACTIVITIES[:-2], [ACTIVITIES[-1], NVTX]):
+        busy: dict[int, Counter[int | None]] = {}
         for activity in (activity for activity in group if activity.table in present):
             device = "deviceId" if "deviceId" in activity.shared else "NULL"
             query = (
-                f"SELECT DISTINCT {activity.owner} >> 24, {device} FROM {activity.table} WHERE {activity.owner} NOTNULL"
+                f"SELECT {activity.owner} >> 24, {device}, total(end - start) FROM {activity.table} "
+                f"WHERE {activity.owner} NOTNULL GROUP BY 1, 2"
             )
-            for process, device_id in connection.execute(query):
-                found[process] = device_id if found.get(process) is None else min(device_id, found[process])
-        if found:
-            return sorted(found.items(), key=lambda item: (item[1] or 0, item[0]))
+            for process, device_id, spent in connection.execute(query):
+                busy.setdefault(process, Counter())[device_id] += spent
+        if busy:
+            found = [(process, devices.most_common(1)[0][0]) for process, devices in busy.items()]
+            return sorted(found, key=lambda item: (item[1] or 0, item[0]))
     return []
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from profdb.db.errors import InputError
 from profdb.ingest.files.limits import TIME_NS
 from profdb.ingest.formats.nsys import export
-from profdb.ingest.reader.chrome.dialects import mark_step
+from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Site
 from profdb.ingest.reader.source import Source
 from profdb.ingest.reader.workers import mapped
@@ -19,14 +19,12 @@ from profdb.ingest.reader.workers import mapped
 _ROWS_PER_PART = 30_000
 _COPY_KINDS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP"}
 _SYNC_KINDS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}
-_NVTX_MARKS, _NVTX_NESTED, _NVTX_FREE = (34, 69), (59, 70), (60, 71)
+_NVTX_MARKS, _NVTX_NESTED, _NVTX_FREE = (34, 65, 69), (59, 70), (60, 71)
 # PyTorch's emit_nvtx puts ids that differ for each call into the name.
 _PYTORCH_NAME = re.compile(
     r"(.*?)(?:, seq = ([0-9]{1,18}))?, op_id = ([0-9]{1,18})(?:, sizes = (\[.*?\]))?(?:, (input_op_ids.*))?"
 )
-_NOT_READ = re.compile(
-    r"OSRT_API|CUBLAS_EVENTS|CUDNN_EVENTS|MPI_\w+_EVENTS|GPU_METRICS|CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
-)
+_NOT_READ = re.compile(r"OSRT_API|CUBLAS_EVENTS|CUDNN_EVENTS|MPI_\w+_EVENTS|GPU_METRICS")
 
 
 def read(source: Source, recording: Recording) -> None:
@@ -52,7 +50,10 @@ class _Process:
 
     def read(self) -> None:
         recording, facts = self._recording, self._recording.facts
-        recording.time_offset_ns = int(self._one("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") or 0)
+        facts.timed_as_version = 1
+        # After `--ts-normalize`, the times count from the epoch already.
+        if str(self._one("META_DATA_EXPORT", "value", "name", "EXPORT_PARAM_TIME_NORMALIZE")).lower() != "true":
+            recording.time_offset_ns = int(self._one("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") or 0)
         facts.host = _text(self._one("TARGET_INFO_SYSTEM_ENV", "value", "name", "Hostname"))
         facts.device_model = _text(self._one("TARGET_INFO_GPU", "name", "id", self._source.device))
         if version := self._one("META_DATA_EXPORT", "value", "name", "EXPORT_PRODUCT_VERSION"):
@@ -64,6 +65,9 @@ class _Process:
             self._read_nvtx()
         if self._process == self._source.details["all"][0]:
             self._count_the_rest()
+        if "DIAGNOSTIC_EVENT" in self._tables:
+            notes = "SELECT text FROM DIAGNOSTIC_EVENT WHERE globalPid >> 24 = ?"
+            recording.problems.add_profilers_notes(text for (text,) in self._connection.execute(notes, [self._process]))
 
     def _one(self, table: str, column: str, key: str = "1", value: object = 1) -> Any:
         if table not in self._tables or column not in export.columns(self._connection, table):
@@ -102,12 +106,20 @@ class _Process:
             device, stream = row.pop("deviceId", 0), row.pop("streamId", 0)
             track = self._recording.track(f"GPU {device}", stream, thread=f"stream {stream}", device=str(device))
             name = {
-                "kernel": self._string(row.pop("demangledName", None)),
+                "kernel": self._graph(row["graphId"])
+                if "graphId" in row
+                else self._string(row.pop("demangledName", None)),
                 "gpu_memcpy": f"Memcpy {_COPY_KINDS.get(row.get('copyKind', 0), 'other')}",
                 "gpu_memset": "Memset",
                 "cuda_sync": _SYNC_KINDS.get(row.get("syncType", 0), "Sync"),
             }[kind]
         return self._site(track, kind, _text(name) or "(unnamed)"), self._recording.arg_set(row)
+
+    def _graph(self, number: int) -> str:
+        self._recording.facts.timed_as_version = 2
+        cause = "a graph's replay is one block of compute. `nsys profile --cuda-graph-trace=node` shows its kernels."
+        self._recording.problems.add("whole_graphs", cause)
+        return f"CUDA graph {number}"
 
     def _thread(self, global_tid: int) -> int:
         pid, tid = global_tid >> 24 & 0xFFFFFF, global_tid & 0xFFFFFF
@@ -146,7 +158,9 @@ class _Process:
             name, sequence, op_id, shapes, inputs = found.groups() if found else (name, None, None, None, None)
             recording.add_event(
                 "slice",
-                site_id=self._site(thread(tid), "user_annotation", name, shapes),
+                site_id=self._site(
+                    thread(tid), "async" if event_type in _NVTX_FREE else "user_annotation", name, shapes
+                ),
                 start_ns=start,
                 dur_ns=None if end is None else end - start,
                 external_id=int(op_id) if op_id else None,

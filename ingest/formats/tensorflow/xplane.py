@@ -1,7 +1,9 @@
 """XPlane, which today's TensorFlow and JAX write: planes hold lines, and lines hold events."""
 
 import re
+from bisect import bisect_right
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -9,14 +11,11 @@ from google.protobuf.message import DecodeError
 from profdb.db.errors import InputError
 from profdb.ingest.files.limits import RECORD_BYTES, TIME_NS
 from profdb.ingest.formats.tensorflow.schema import message
-from profdb.ingest.reader import wire
-from profdb.ingest.reader.chrome.dialects import mark_step
+from profdb.ingest.reader import wire, xla
+from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Site
 from profdb.ingest.reader.source import Source
 
-# A device's lines tell the same time at several levels, so each level is a kind of its own.
-_DEVICE_LINES = {"XLA Ops": "xla_op", "XLA Modules": "xla_module", "TensorFlow Ops": "tf_op", "Framework Ops": "tf_op"}
-_COLLECTIVE = re.compile(r"%?(all-(reduce|gather|to-all)|reduce-scatter|collective-permute|send|recv)\b")
 _EPOCH_FROM_NS = 10**18
 
 
@@ -33,12 +32,19 @@ def read(source: Source, recording: Recording) -> None:
         )
     for fault in space.errors:
         recording.problems.add("lost_records", f"the profiler reports: {fault[:300]}")
+    recording.problems.add_profilers_notes(space.warnings)
+    recording.facts.timed_as_version = 1
     recording.facts.host = next(iter(space.hostnames), None)
     planes = [_Plane(plane, recording) for plane in space.planes]
     # Newer profiles count from their own start, which one plane states.
     begin = next((value for plane in planes if (value := plane.stats.get("profile_start_time"))), 0)
     for plane in planes:
         plane.record(begin if isinstance(begin, int) and 0 < begin < TIME_NS else 0)
+    # A device that numbers its steps otherwise than the host does is the better witness of them.
+    marks = [site for site in recording.sites if site.marks_step and recording.options.step_marker is None]
+    if not {number for plane in planes for *_, number in plane.steps} <= {site.step for site in marks}:
+        for site in marks:
+            site.marks_step = False
 
 
 def _text(data: bytes) -> str:
@@ -58,6 +64,8 @@ class _Plane:
         self._device = plane.name.removeprefix("/device:") if plane.name.startswith("/device:") else None
         self._has_streams = any(line.name.startswith("Stream") for line in plane.lines)
         self._sites: dict[tuple[Any, ...], int] = {}
+        self.steps: list[tuple[int, int, int]] = []
+        """The start, end and number of the steps on a device's own line."""
 
     def _values(self, stats: Any) -> dict[str, Any]:
         values = {}
@@ -75,55 +83,86 @@ class _Plane:
         recording = self._recording
         model = self.stats.get("gpu_device_name") or self.stats.get("device_type_string")
         recording.facts.device_model = recording.facts.device_model or (str(model) if model else None)
-        for line in self._plane.lines:
+        for line in sorted(self._plane.lines, key=lambda line: line.name != xla.STEP_LINE):
             track = recording.track(
                 self._plane.name, line.id, thread=line.display_name or line.name, device=self._device
             )
             origin = line.timestamp_ns + (begin_ns if line.timestamp_ns < _EPOCH_FROM_NS else 0)
-            for event in line.events:
+            if line.name == xla.STEP_LINE and self._device and recording.options.step_marker is None:
+                self._read_steps(line, origin)
+            enclosing = _enclosing(line.events) if line.name == "XLA Ops" else set()
+            for place, event in enumerate(line.events):
                 if event.HasField("num_occurrences"):
                     recording.problems.add("unknown_event", "a count of events, without their times, is not stored.")
                 else:
-                    self._event(event, line.name, track, origin + (event.offset_ps + 500) // 1000)
+                    self._event(event, line.name, track, origin + _ns(event.offset_ps), encloses=place in enclosing)
 
-    def _event(self, event: Any, line: str, track: int, start: int) -> None:
+    def _read_steps(self, line: Any, origin: int) -> None:
+        for event in line.events:
+            name, stats = self._metadata.get(event.metadata_id, ("",))[0], self._values(event.stats)
+            named = re.search(r"(?:^|\s)([0-9]{1,18})$", name)
+            number = stats["step_num"] if _is_id(stats.get("step_num")) else named and int(named[1])
+            if number is not None and event.duration_ps:
+                start = origin + _ns(event.offset_ps)
+                self.steps.append((start, start + _ns(event.duration_ps), number))
+        self.steps.sort()
+
+    def _step_at(self, start: int) -> int | None:
+        place = bisect_right(self.steps, (start, TIME_NS)) - 1
+        return self.steps[place][2] if place >= 0 and start < self.steps[place][1] else None
+
+    def _event(self, event: Any, line: str, track: int, start: int, *, encloses: bool) -> None:
         recording = self._recording
         name, shown, shared = self._metadata.get(event.metadata_id, (str(event.metadata_id), "", {}))
         args = shared | self._values(event.stats)
         correlation = args.pop("correlation_id") if event.duration_ps and _is_id(args.get("correlation_id")) else None
         step = args["step_num"] if _is_id(args.get("step_num")) and not self._device else None
-        key = (track, event.metadata_id, bool(event.duration_ps), correlation is None, step)
+        key = (track, event.metadata_id, bool(event.duration_ps), correlation is None, step, encloses)
         if key not in self._sites:
             site = Site(track, "instant", name, line)
+            if event.duration_ps and self._device:
+                site = self._of_device(site, shown, str(args.get("hlo_category", "")), encloses=encloses)
+            elif event.duration_ps:
+                site = _of_host(site, shown, launches=correlation is not None)
             if event.duration_ps:
-                site = self._classified(site, shown, launches=correlation is not None)
                 mark_step(site, recording.options.step_marker)
                 if step is not None and recording.options.step_marker is None:
                     site = replace(site, kind="user_annotation", marks_step=True, step=step)
             self._sites[key] = recording.site(site)
         common = {"site_id": self._sites[key], "arg_set": recording.arg_set(args)}
         if event.duration_ps:
-            dur = (event.duration_ps + 500) // 1000
-            recording.add_event("slice", **common, start_ns=start, dur_ns=dur, correlation=correlation)
+            times = {"start_ns": start, "dur_ns": _ns(event.duration_ps), "step": self._step_at(start)}
+            recording.add_event("slice", **common, **times, correlation=correlation)
         else:
             recording.add_event("instant", **common, ts_ns=start)
 
-    def _classified(self, site: Site, shown: str, *, launches: bool) -> Site:
-        line, name = site.category or "", site.name
-        if self._device is None:
-            is_op = bool(shown) and name.endswith(f":{shown}")
-            kind = (
-                "cuda_runtime" if launches else "cpu_op" if is_op else "python_function" if name[:1] == "$" else "host"
-            )
-            return replace(site, kind=kind, category=None, op_type=shown if is_op else None)
-        if line.startswith("Stream"):
-            copies = {"memcpy": "gpu_memcpy", "memset": "gpu_memset"}
-            return replace(site, kind=copies.get(name[:6].lower(), "kernel"))
-        kind = _DEVICE_LINES.get(line, "summary")
-        # On a TPU the XLA operators are the finest account of the device's work.
-        works = kind == "xla_op" and not self._has_streams
-        role = ("communication" if _COLLECTIVE.match(name) else "compute") if works else None
-        return replace(site, kind=kind, name=shown or name if kind == "xla_op" else name, role=role)
+    def _of_device(self, site: Site, shown: str, category: str, *, encloses: bool) -> Site:
+        kind = xla.device_kind(site.category or "", site.name)
+        if not kind.startswith(("xla_op", "xla_async")):
+            return replace(site, kind=kind)
+        name = shown or site.name
+        if encloses and xla.is_control_flow(category, name):
+            kind = "summary"
+        if self._has_streams:
+            return replace(site, kind=kind, name=name)
+        self._recording.facts.timed_as_version = 2
+        return replace(site, kind=kind, name=name, op_type=category or None, role=xla.role_of(kind, category, name))
+
+
+def _of_host(site: Site, shown: str, *, launches: bool) -> Site:
+    is_op = bool(shown) and site.name.endswith(f":{shown}")
+    kind = "cpu_op" if is_op else "python_function" if site.name.startswith("$") else "host"
+    return replace(site, kind="cuda_runtime" if launches else kind, category=None, op_type=shown if is_op else None)
+
+
+def _enclosing(events: Any) -> set[int]:
+    """The places of the events within which another one starts."""
+    spans = sorted((event.offset_ps, -event.duration_ps, place) for place, event in enumerate(events))
+    return {place for (start, length, place), (later, *_) in pairwise(spans) if later < start - length}
+
+
+def _ns(picoseconds: int) -> int:
+    return (picoseconds + 500) // 1000
 
 
 def _is_id(value: Any) -> bool:

@@ -9,11 +9,12 @@ from profdb.db.columns import NULL, Ints
 from profdb.ingest.reader.chrome import events as ev
 from profdb.ingest.reader.chrome.decoder import Decoded
 from profdb.ingest.reader.chrome.events import SiteKey, Template
+from profdb.ingest.reader.chrome.pairing import Pairing
 from profdb.ingest.reader.recording import Recording, Site
 from profdb.ingest.reader.spool import Spool
 
 _SITES_WITH_SHAPES = 100_000
-_KINDS = {"i": "instant", "I": "instant", "n": "instant", "C": "counter", "s": "flow", "t": "flow", "f": "flow"}
+_KINDS = {"C": "counter"} | dict.fromkeys("iInTp", "instant") | dict.fromkeys("stf", "flow")
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Assembly:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._numberings: dict[int, _Numbering] = {}
-        self._open: dict[tuple[Any, ...], list[tuple[Template, list[int]]]] = {}
+        self._pairing = Pairing(recording)
         self._events = 0
         self.sites: dict[SiteKey, int] = {}
         self.process_names: dict[str, str] = {}
@@ -55,8 +56,11 @@ class Assembly:
         for row, template, values in decoded.singles:
             if template.problem:
                 self._recording.problems.add(*template.problem, place=f"event {self._events + row + 1}")
+            if template.flow:
+                site, flow_id = self._site(template.flow[0]), template.flow[1]
+                self._recording.add_event("flow_point", site_id=site, ts_ns=values[ev.TS], flow_id=flow_id)
             if template.table == ev.PAIRED:
-                self._pair(template, values)
+                self._pairing.add(template, values)
             elif template.table == ev.METADATA:
                 self._name(template)
             elif template.table == ev.INSTANT and template.detail:
@@ -66,9 +70,8 @@ class Assembly:
         self._events += decoded.events
 
     def finish(self) -> None:
-        for stack in self._open.values():
-            for template, values in stack:
-                self._add_slice(template, values, None, b"")
+        for (begin, values), end in self._pairing.pairs():
+            self._add_slice(begin, values, end and end[1][ev.TS] - values[ev.TS], end[0].args if end else b"")
         for track in self._recording.tracks:
             track.process = self.process_names.get(track.pid, track.process)
             track.thread = self.thread_names.get((track.pid, track.tid), track.thread)
@@ -96,20 +99,6 @@ class Assembly:
             phase = key.phase if kind == "flow" else None
             self.sites[key] = self._recording.site(Site(track, kind, key.name, key.category, None, key.shapes, phase))
         return self.sites[key]
-
-    def _pair(self, template: Template, values: list[int]) -> None:
-        site = template.site
-        assert site
-        key = (site.pid, site.tid) if site.phase in "BE" else (site.category, values[ev.ID], site.name)
-        if site.phase in "Bb":
-            self._open.setdefault(key, []).append((template, values))
-        elif key in self._open:
-            begin, begin_values = self._open[key].pop()
-            if not self._open[key]:
-                del self._open[key]
-            self._add_slice(begin, begin_values, values[ev.TS] - begin_values[ev.TS], template.args)
-        else:
-            self._recording.problems.add("unmatched_end")
 
     def _add_slice(self, begin: Template, values: list[int], dur_ns: int | None, end_args: bytes) -> None:
         assert begin.site

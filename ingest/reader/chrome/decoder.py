@@ -48,8 +48,8 @@ class Decoded:
 
 
 class Decoder:
-    def __init__(self, time_power: int, only_source: int | None) -> None:
-        self._settings = (time_power, only_source)
+    def __init__(self, time_power: int, part: ev.Part) -> None:
+        self._settings = (time_power, part)
         self._forget()
 
     def _forget(self) -> None:
@@ -114,7 +114,9 @@ class Decoder:
         site, args = NULL, NULL
         if template.table in _COLUMNS and template.site:
             site, args = self._site(template.site), self._arg_set(template.args)
-        special = template.table in (ev.COUNTER, ev.PAIRED, ev.METADATA) or bool(template.problem or template.detail)
+        special = template.table in (ev.COUNTER, ev.PAIRED, ev.METADATA) or bool(
+            template.problem or template.detail or template.flow
+        )
         if template.table == ev.COUNTER:
             template.detail = [(self._site(key), value) for key, value in template.detail]
         if special:
@@ -174,10 +176,10 @@ class Decoder:
             self._result.batches["counter_sample"] = {**batch, "value": np.array(sampled, np.float64)}
 
 
-_in_worker: dict[tuple[int, int | None], Decoder] = {}
+_in_worker: dict[tuple[int, ev.Part], Decoder] = {}
 
 
-def decode_in_worker(settings: tuple[int, int | None], piece: Piece) -> Decoded | None:
+def decode_in_worker(settings: tuple[int, ev.Part], piece: Piece) -> Decoded | None:
     """A worker serves one trace, and keeps its decoder from piece to piece."""
     if settings not in _in_worker:
         _in_worker[settings] = Decoder(*settings)

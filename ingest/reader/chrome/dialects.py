@@ -1,14 +1,13 @@
-"""What the writers of Chrome traces mean by their categories, process names and header keys."""
+"""What the writers of Chrome traces mean by their categories and process names."""
 
 import re
-from decimal import Decimal
-from typing import Any
+from collections import Counter
 
-from profdb.ingest.reader import kinds
-from profdb.ingest.reader.chrome.events import SiteKey, id_text
-from profdb.ingest.reader.recording import Recording, Site, Step, Track
-from profdb.ingest.reader.text import flatten
-from profdb.ingest.reader.values import json_integer
+from profdb.ingest.reader import xla
+from profdb.ingest.reader.chrome.events import SiteKey
+from profdb.ingest.reader.kinds import KINDS, kind_of
+from profdb.ingest.reader.marks import mark_step
+from profdb.ingest.reader.recording import Recording, Site, Track
 
 _OLD_CATEGORIES = {
     "operator": "cpu_op",
@@ -23,37 +22,42 @@ _OLD_CATEGORIES = {
     "privateuse1_runtime": "cuda_runtime",
 }
 _ASCEND_CORES = re.compile(r"(KERNEL_)?(AI_?CORE|AI_VECTOR_CORE|AIVEC|AIV|AI_?CPU|MIX_AI[CV]|DSA_SQE|FFTS_PLUS)")
-_STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
-_ITERATION = re.compile(r"Iteration ([0-9]{1,18})")
+_ASCEND_RUNTIME_TASK = re.compile(r"[A-Z]+[_ ][A-Z_ ]+|(?i:event|notify|memcpy|memset|label|stream|model).*")
 _TF_STREAM = re.compile(r"(.*)/stream:(all|\d+)")
-_SETTINGS = ("with_stack", "with_flops", "with_modules", "record_shapes", "profile_memory")
+_XPROF_DEVICE = re.compile(r"(?:\S+ )?/device:(\w+:\d+)(?: .*)?")
+_ONNX_RUNTIME = {"Node": "cpu_op", "Session": "user_annotation"}
+_MINDSPORE_PROCESSES = {"MindSpore": "cpu_op", "Scope Layer": "summary"}
 ASCEND_DEVICE_PROCESSES = ("Ascend Hardware", "HCCL", "Communication")
 
 
 def classify(recording: Recording, sites: dict[SiteKey, int]) -> None:
     """Give each slice's site its kind, now that every process has its name."""
     streams = {m[1] for t in recording.tracks if (m := _TF_STREAM.match(t.process)) and m[2] != "all"}
-    for key, number in sites.items():
-        site = recording.sites[number]
-        if site.kind:
-            continue
+    on_streams = {track.process for track in recording.tracks if track.thread.startswith("Stream")}
+    unknown = {key: site for key, number in sites.items() if not (site := recording.sites[number]).kind}
+    for key, site in unknown.items():
         track = recording.tracks[site.track]
         if key.exported:
             kind, role, track.device = key.exported
             site.kind, site.op_type = kind or "other", key.op_type
             site.role = role if role in ("compute", "communication", "memory", "input") else None
             continue
-        site.kind = "async" if key.phase == "b" else _kind(key, track)
-        if site.kind == "tf_op":
+        site.kind = "async" if key.phase in "bS" else _kind(key, track)
+        if site.kind != "async" and _refine(site, key, track, has_streams=track.process in on_streams):
+            recording.facts.timed_as_version = 2
+        elif site.kind == "tf_op":
             site.op_type = site.name
             if stream := _TF_STREAM.match(track.process):
                 site.kind, track.device = "kernel", stream[1]
                 site.dropped = stream[2] == "all" and stream[1] in streams
         if track.process in ASCEND_DEVICE_PROCESSES:
             track.device = recording.facts.device
-        elif kinds.kind_of(site.kind).launched and track.device is None:
+        elif kind_of(site.kind).launched and track.device is None:
             track.device = track.pid
         mark_step(site, recording.options.step_marker)
+    if recording.options.step_marker is None:
+        _mark_xprof_steps(recording, unknown)
+        _keep_one_models_marks(list(unknown.values()))
 
 
 def _kind(key: SiteKey, track: Track) -> str:
@@ -67,85 +71,54 @@ def _kind(key: SiteKey, track: Track) -> str:
         return "summary" if category else "kernel" if _ASCEND_CORES.fullmatch(key.op_type or "") else "npu_task"
     if track.process in ASCEND_DEVICE_PROCESSES and not category:
         return "kernel" if key.name.lower().startswith("hcom") else "npu_task"
-    if category in kinds.KINDS:
+    if category in KINDS:
         return category
     return _OLD_CATEGORIES.get(category) or ("synapse_call" if key.name.startswith("call:") else "other")
 
 
-def mark_step(site: Site, marker: str | None) -> None:
-    # The device's copy of a marker is not another step.
-    if site.kind == "gpu_user_annotation":
-        return
-    if marker is not None:
-        match = re.search(marker, site.name)
+def _refine(site: Site, key: SiteKey, track: Track, *, has_streams: bool) -> bool:
+    """The dialects that need more than the category. Returns whether the site is of one."""
+    name = key.name.lower()
+    if key.category == "mtia_ccp_events":
+        copies = name.startswith(("dma", "memcpy"))
+        site.kind = "gpu_memcpy" if copies else "cuda_sync" if name.startswith("event_") else "kernel"
+    elif key.category in _ONNX_RUNTIME:
+        site.kind, site.op_type = _ONNX_RUNTIME[key.category], key.op_type
+    elif key.category == "Kernel" and name.startswith(("memcpy", "memset")):
+        site.kind = f"gpu_{name[:6]}"
+    elif site.kind == "npu_task" and key.op_type == "Other" and not _ASCEND_RUNTIME_TASK.fullmatch(key.name):
+        site.kind = "kernel"
+    elif site.kind != "other" or key.category:
+        return False
+    elif track.process in _MINDSPORE_PROCESSES:
+        site.kind = _MINDSPORE_PROCESSES[track.process]
+    elif device := _XPROF_DEVICE.fullmatch(track.process):
+        track.device, site.kind = device[1], xla.device_kind(track.thread, key.name)
+        if site.kind == "xla_op" and xla.is_control_flow(key.op_type, key.name):
+            site.kind = "summary"
+        site.role = None if has_streams else xla.role_of(site.kind, key.op_type, key.name)
+    elif "/host:CPU" in track.process:
+        launches = re.match(r"(cu|cuda|hip)[A-Z]|Mem(cpy|set)", key.name)
+        site.kind = "cuda_runtime" if launches else "python_function" if name.startswith("$") else "host"
     else:
-        match = (_ITERATION if site.category == "Iteration Time" else _STEP).fullmatch(site.name)
-    if match:
-        number = match[1] if match.re.groups else None
-        site.marks_step = True
-        site.step = int(number) if number and re.fullmatch(r"[0-9]{1,18}", number) else None
+        return False
+    return True
 
 
-def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bool) -> None:
-    facts = recording.facts
-    distributed = _object(header.get("distributedInfo"))
-    facts.rank = _count(distributed.get("rank"))
-    facts.world_size = _count(distributed.get("world_size"))
-    facts.host = header["host_name"] if isinstance(header.get("host_name"), str) else None
-    recording.time_offset_ns += _count(header.get("baseTimeNanoseconds"), 2**62) or 0
-
-    devices = sorted({track.device for track in recording.tracks if track.device is not None})
-    if len(devices) == 1 and facts.device is None:
-        facts.device = devices[0]
-    properties = header.get("deviceProperties")
-    gpus = [_object(gpu) for gpu in properties] if isinstance(properties, list) else []
-    gpu = next((gpu for gpu in gpus if id_text(gpu.get("id")) in devices), gpus[0] if gpus and devices else {})
-    facts.device_model = str(gpu["name"]) if gpu.get("name") else facts.device_model
-    if has_memory and (capacity := _count(gpu.get("totalGlobalMem"), 2**62)):
-        recording.add("memory_summary", capacity_bytes=capacity)
-
-    recording.settings.update(flatten({key: _flag(header.get(key)) for key in _SETTINGS}, "profiler"))
-    versions = {key.removesuffix("_version"): value for key, value in header.items() if key.endswith("_version")}
-    versions = {key: str(value) for key, value in versions.items() if isinstance(value, int | str | Decimal)}
-    recording.settings.update(flatten(versions | {"nccl": distributed.get("nccl_version")}, "version"))
-    if any(site.kind == "python_function" for site in recording.sites):
-        recording.settings.setdefault("profiler.with_stack", "1")
-    if any(site.shapes for site in recording.sites):
-        recording.settings.setdefault("profiler.record_shapes", "1")
-    if has_memory:
-        recording.settings.setdefault("profiler.profile_memory", "1")
+def _mark_xprof_steps(recording: Recording, sites: dict[SiteKey, Site]) -> None:
+    """Nothing here ties a TPU's work to the host's marks, so its own steps go before those."""
+    tracks = recording.tracks
+    of_device = [s for s in sites.values() if tracks[s.track].thread == xla.STEP_LINE and tracks[s.track].device]
+    for site in of_device:
+        mark_step(site, r"(?:^|\s)([0-9]+)$")
+    for key, site in () if any(site.marks_step for site in of_device) else sites.items():
+        if key.step is not None and tracks[site.track].device is None and site.kind in ("host", "other"):
+            site.kind, site.marks_step, site.step = "user_annotation", True, key.step
 
 
-def exported_sources(header: dict[str, Any]) -> list[dict[str, Any]]:
-    """The sources that `profdb export` lists at the head of its file."""
-    listed = _object(header.get("profdb")).get("sources")
-    found = [_object(source) for source in listed] if isinstance(listed, list) else []
-    return [source | {"id": number} for source in found if (number := _count(source.get("id"))) is not None]
-
-
-def apply_export(recording: Recording, source: dict[str, Any]) -> None:
-    facts = recording.facts
-    facts.rank, facts.world_size = _count(source.get("rank")), _count(source.get("world_size"))
-    facts.host, facts.device, facts.device_model = (
-        str(source[key]) if source.get(key) is not None else None for key in ("host", "device", "device_model")
-    )
-    for step in source["steps"] if isinstance(source.get("steps"), list) else ():
-        if (number := _count(_object(step).get("step"), 2**62)) is not None:
-            # Exported slices name their step, so no time is given for others to fall into.
-            recording.steps[number] = Step(
-                None, _count(step.get("dur_ns"), 2**62), partial=step.get("status") == "partial"
-            )
-
-
-def _flag(value: Any) -> Any:
-    number = json_integer(value)
-    return value if number is None else number
-
-
-def _object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _count(value: Any, limit: int = 2**31) -> int | None:
-    number = json_integer(value)
-    return number if number is not None and 0 <= number < limit else None
+def _keep_one_models_marks(sites: list[Site]) -> None:
+    """msprof numbers the iterations of each model, also of one that only sets things up."""
+    iterations = [site for site in sites if site.marks_step and site.category == "Iteration Time"]
+    for main, _ in Counter(site.track for site in iterations).most_common(1):
+        for site in iterations:
+            site.marks_step = site.track == main

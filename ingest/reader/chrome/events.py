@@ -22,15 +22,15 @@ TS, DUR, ID = range(3)
 STEP = len(FIELDS) - 1
 
 IGNORED, SLICE, INSTANT, FLOW, COUNTER, PAIRED, METADATA, IRREGULAR = range(8)
-_TABLES = {"X": SLICE, "i": INSTANT, "I": INSTANT, "n": INSTANT, "C": COUNTER, "M": METADATA}
-_TABLES |= dict.fromkeys("stf", FLOW) | dict.fromkeys("BEbe", PAIRED)
+_TABLES = {"X": SLICE, "C": COUNTER, "M": METADATA} | dict.fromkeys("iInTp", INSTANT)
+_TABLES |= dict.fromkeys("stf", FLOW) | dict.fromkeys("BEbeSF", PAIRED)
 
 _ARGUMENT_FIELDS = {key: FIELDS.index(column) for key, column in ID_KEYS.items() if key != "id"}
 _MARKED_FIELDS = {chr(MARK) + key[1:]: f for key, f in ({"ts": TS, "dur": DUR, "id": ID} | _ARGUMENT_FIELDS).items()}
 _MARKED_KEY = re.compile(rb'"(\x7f[^"]*)"')
 _ALL_ARGUMENTS = frozenset(_ARGUMENT_FIELDS.values())
 _COLUMNS_OF = {"X": _ALL_ARGUMENTS, "B": _ALL_ARGUMENTS} | {ph: {FIELDS.index("event_index")} for ph in "iIn"}
-_HAS_ID = frozenset("stfbe")
+_HAS_ID = frozenset("stfbeSF")
 _DRAWING_HINTS = ("s", "bp", "cname")
 _NO_SLOTS = (-1,) * len(FIELDS)
 
@@ -46,6 +46,12 @@ class SiteKey(NamedTuple):
     full_name: str | None = None
     exported: tuple[str | None, ...] | None = None
     """The kind, role and device that profdb's own export wrote."""
+    step: int | None = None
+    """XProf's `step_num`."""
+
+
+Part = int | tuple[str, str] | None
+"""Which events of a file to read: all, one exported source's, or one rank's by its `pid` label or its `rank`."""
 
 
 @dataclass(slots=True)
@@ -61,6 +67,10 @@ class Template:
     args: bytes = b""
     detail: Any = None
     """A counter's series, a metadata event's arguments, or a memory event's figures."""
+    scope: str | None = None
+    """Of an async event's id."""
+    flow: tuple[SiteKey, int] | None = None
+    """The site and the id of the flow point that a slice's `bind_id` stands for."""
     problem: tuple[str, str] | None = None
 
 
@@ -84,7 +94,7 @@ def parse_json(text: bytes) -> tuple[Any, bool]:
         return json.loads(text.decode(errors="replace"), parse_float=_decimal), True
 
 
-def understand(text: bytes, time_power: int, only_source: int | None, *, marked: bool) -> Template:
+def understand(text: bytes, time_power: int, part: Part, *, marked: bool) -> Template:
     keys = _MARKED_KEY.findall(text) if marked else ()
     try:
         event, mended = parse_json(text)
@@ -92,7 +102,7 @@ def understand(text: bytes, time_power: int, only_source: int | None, *, marked:
             raise ValueError("it is not an object")
         if len(text) > 2 * NESTING and text.count(b"[") + text.count(b"{") > NESTING and _depth(event) > NESTING:
             raise RecursionError
-        template = _template(event, [key.decode() for key in keys], time_power, only_source)
+        template = _template(event, [key.decode() for key in keys], time_power, part)
     except (ValueError, RecursionError) as error:
         if keys:
             return Template(IRREGULAR, len(keys))
@@ -104,7 +114,7 @@ def understand(text: bytes, time_power: int, only_source: int | None, *, marked:
     return template
 
 
-def _template(event: dict[str, Any], keys: list[str], time_power: int, only_source: int | None) -> Template:
+def _template(event: dict[str, Any], keys: list[str], time_power: int, part: Part) -> Template:
     """Raises ValueError for a bad event, and for a lifted number that was not the event's own."""
     phase = event.pop("ph", None)
     table = _TABLES.get(phase, IGNORED) if isinstance(phase, str) else IGNORED
@@ -116,7 +126,7 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
     args = args if isinstance(args, dict) else {} if args is None else {"args": args}
     ours = event.pop("profdb", None)
     ours = ours if isinstance(ours, dict) else {}
-    if only_source is not None and json_integer(ours.get("source")) != only_source:
+    if part is not None and not _is_in(part, event, args, ours, is_metadata=table == METADATA):
         return Template()
 
     columns = _COLUMNS_OF.get(phase, ())
@@ -144,10 +154,14 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
     if (step := json_integer(ours.get("step"))) is not None:
         values[STEP] = step
     if phase in _HAS_ID and slots[ID] < 0:
-        values[ID] = _numeric_id(event)
+        values[ID] = _take_id(event)
 
     site = _site(phase, event, args, ours)
-    template = Template(table, 0, tuple(slots), tuple(values), site)
+    template = Template(table, 0, tuple(slots), tuple(values), site, scope=_text(event.get("scope")))
+    if "bind_id" in event and phase in "XB" and (event.get("flow_in") or event.get("flow_out")):
+        way = "f" if not event.get("flow_out") else "t" if event.get("flow_in") else "s"
+        # The two ends need agree in nothing but the id.
+        template.flow = SiteKey(way, site.pid, site.tid, "bind_id", site.name), _number_for(event["bind_id"])[0]
     if table == COUNTER:
         name = f"{site.name}[{id_text(event['id'])}]" if "id" in event else site.name
         template.detail, template.problem = _series(site, name, args, exported=bool(ours))
@@ -160,6 +174,16 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, only_sour
         if site.name == "[memory]" and table == INSTANT:
             template.detail = _memory(args)
     return template
+
+
+def _is_in(part: Part, event: dict[str, Any], args: dict[str, Any], ours: dict[str, Any], *, is_metadata: bool) -> bool:
+    """A label is taken off the process id."""
+    if not isinstance(part, tuple):
+        return json_integer(ours.get("source")) == part
+    if part[0] == "rank":
+        return is_metadata or id_text(args.get("rank")) == part[1]
+    label, _, event["pid"] = id_text(event.get("pid")).partition(" ")
+    return label == part[1]
 
 
 def merged(first: dict[str, Any], second: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -200,23 +224,32 @@ def _site(phase: str, event: dict[str, Any], args: dict[str, Any], ours: dict[st
         exported = tuple(_text(ours.get(key)) for key in ("kind", "role", "device"))
         return SiteKey(*plain, shapes, _text(ours.get("op_type")), None, exported)
     from_mindspore = "fullname" in args or "op_full_name" in args
-    op_type = args.get("type") if from_mindspore else args.get("Task Type")
-    return SiteKey(*plain, shapes, _text(op_type), _text(args.get("fullname")))
+    op_type = args.get("type") if from_mindspore else args.get("Task Type") or args.get("hlo_category")
+    op_type = args.get("op_name") if category == "Node" else op_type
+    step = json_integer(args.get("step_num"))
+    return SiteKey(*plain, shapes, _text(op_type), _text(args.get("fullname")), step=step)
 
 
-def _numeric_id(event: dict[str, Any]) -> int:
-    """An id that is no integer is hashed, and its text stays with the arguments."""
+def _take_id(event: dict[str, Any]) -> int:
+    """The text of an id that is no integer stays with the arguments."""
     given = event.pop("id", None)
     if given is None and "id2" in event:
         given = event.pop("id2")
-        if isinstance(given, dict) and "local" in given:
-            given = f"{id_text(event.get('pid'))}:{id_text(given['local'])}"
+        if isinstance(given, dict):
+            local = f"{id_text(event.get('pid'))}:{id_text(given.get('local'))}"
+            given = local if "local" in given else given.get("global", given)
+    number, is_hash = _number_for(given)
+    if is_hash and given is not None:
+        event["id"] = given
+    return number
+
+
+def _number_for(given: Any) -> tuple[int, bool]:
+    """An id as an integer, and whether that is a hash."""
     is_hex = isinstance(given, str) and re.fullmatch(r"0x[0-9a-fA-F]{1,16}", given)
     if (number := json_integer(int(given, 16) if is_hex else given)) is not None:
-        return number
-    if given is not None:
-        event["id"] = given
-    return -1 - (xxhash.xxh3_64_intdigest(str(given).encode(errors="replace")) >> 2)
+        return number, False
+    return -1 - (xxhash.xxh3_64_intdigest(str(given).encode(errors="replace")) >> 2), True
 
 
 def _series(

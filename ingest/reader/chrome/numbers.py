@@ -17,6 +17,7 @@ TIME_KEYS = ("ts", "dur")
 ID_KEYS = {
     "id": "id",
     "correlation": "correlation",
+    "correlation_id": "correlation",
     "External id": "external_id",
     "external id": "external_id",
     "Ev Idx": "event_index",

@@ -9,7 +9,8 @@ from profdb.ingest.files import InputFile
 from profdb.ingest.reader.chrome import dialects
 from profdb.ingest.reader.chrome.assembly import Assembly
 from profdb.ingest.reader.chrome.decoder import Decoded, Decoder, decode_in_worker
-from profdb.ingest.reader.chrome.events import SiteKey, parse_json
+from profdb.ingest.reader.chrome.events import Part, SiteKey, parse_json
+from profdb.ingest.reader.chrome.header import apply_export, apply_header, exported_sources
 from profdb.ingest.reader.chrome.launch_flows import LAUNCH_FLOW, LaunchFlows
 from profdb.ingest.reader.chrome.pieces import Piece, open_trace
 from profdb.ingest.reader.chrome.salvage import Salvager, repair
@@ -24,16 +25,16 @@ PARALLEL_FROM_BYTES = 8 << 20
 
 def read_source(source: Source, recording: Recording) -> None:
     """A trace that stands alone."""
-    read_trace(source.file, recording, source.details.get("exported"))
+    read_trace(source.file, recording, source.details.get("part"))
     if any(site.category == LAUNCH_FLOW for site in recording.sites):
         LaunchFlows(recording).tie_kernels()
 
 
-def read_trace(file: InputFile, recording: Recording, only_source: int | None = None) -> dict[SiteKey, int]:
+def read_trace(file: InputFile, recording: Recording, part: Part = None) -> dict[SiteKey, int]:
     """Record a trace's events. Returns its sites, for readers that know more about them."""
     problems = recording.problems
     recording.facts.timed_as_version = 1
-    settings = (3 if recording.options.time_unit == "us" or only_source is not None else 0, only_source)
+    settings = (3 if recording.options.time_unit == "us" or isinstance(part, int) else 0, part)
     before, pieces = open_trace(file, problems)
     decoder, assembly, salvager = Decoder(*settings), Assembly(recording), Salvager(problems)
 
@@ -59,16 +60,19 @@ def read_trace(file: InputFile, recording: Recording, only_source: int | None = 
 
     header = {} if before is None else parse_header(before, salvager.after_list, problems)
     dialects.classify(recording, assembly.sites)
-    dialects.apply_header(recording, header, has_memory=bool(assembly.memory))
+    apply_header(recording, header, has_memory=bool(assembly.memory))
     assembly.add_memory_samples()
-    for source in dialects.exported_sources(header):
-        if source["id"] == only_source:
-            dialects.apply_export(recording, source)
+    for source in exported_sources(header):
+        if source["id"] == part:
+            apply_export(recording, source)
+    if isinstance(part, tuple):
+        # The header of a merged trace is its first rank's.
+        recording.facts.rank, recording.facts.timed_as_version = None, 2
     return assembly.sites
 
 
 def _decoded(
-    pieces: Iterator[Piece], decoder: Decoder, settings: tuple[int, int | None], jobs: int
+    pieces: Iterator[Piece], decoder: Decoder, settings: tuple[int, Part], jobs: int
 ) -> Iterator[tuple[Piece, Decoded | None]]:
     if jobs == 1:
         yield from ((piece, decoder.decode(piece.read())) for piece in pieces)

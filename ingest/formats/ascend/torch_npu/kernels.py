@@ -140,7 +140,9 @@ class _Kernels:
             recording = self._recording
             device = device or recording.facts.device
             track = recording.track(f"NPU {device or ''}".strip(), stream, thread=f"Stream {stream}", device=device)
-            role = "communication" if communicates else "compute"
+            role = "communication" if communicates else None
+            if row.get("name", "").endswith("AicpuKernel"):
+                recording.facts.timed_as_version = 2
             site = Site(
                 track, "kernel", row.get("name", ""), "kernel", row.get("type"), row.get("input_shapes"), role=role
             )

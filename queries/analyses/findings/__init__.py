@@ -1,0 +1,26 @@
+"""What `diagnose` looks for. A new kind of finding is a function here, and its name in `diagnosis.py`."""
+
+from dataclasses import dataclass
+
+from profdb.db.words import some
+
+_MOST_RANKS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    title: str
+    ranks: list[int]
+    """Empty if it is about the whole run."""
+    evidence: str
+    advice: str
+    at_stake_ns: float | None = None
+    """For one step, or for a capture without steps; for compilations on an IPU, for the run."""
+    step_percent: float | None = None
+    phase: str | None = None
+    """Which of a server's steps it is about."""
+
+
+def named(ranks: list[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {some(ranks, _MOST_RANKS_NAMED)}"

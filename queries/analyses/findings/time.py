@@ -1,0 +1,203 @@
+"""Findings about a step's time."""
+
+import re
+from collections.abc import Callable, Iterator
+from statistics import median
+
+import sqlalchemy as sa
+
+from profdb.db.tables import events, rollups
+from profdb.db.units import bandwidth, duration, shortened
+from profdb.queries.analyses import cluster, queues
+from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times, ranks_with_collectives_apart
+from profdb.queries.analyses.findings import Finding, named
+from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
+
+# The part of a step from which each finding is worth a line.
+_INPUT, _COMMUNICATION, _IDLE, _COMPILING, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.02, 0.20, 0.60, 0.01
+_COPIES = 0.20
+_MATRIX = re.compile(
+    r"gemm|matmul|mm$|conv|cijk_|xmma|attention|attn|fmha|[wd]grad|fprop|nvjet|^CUDA graph", re.IGNORECASE
+)
+_COMPILER = re.compile(r"_compile\.compile_inner|entire_frame_compile|XlaCompile|backend_compile")
+
+
+class StepTime:
+    """One phase of a run, or all of it where it has no phases."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.splits = [times for times in device_times(scope) if times.span_ns]
+        self._has_device = any(times.devices for times in self.splits)
+        step_ns = mean(row["time_ns"] for row in scope.all(rollups.step, scope.counted(rollups.step)))
+        self.whole_ns = step_ns or mean(times.span_ns for times in self.splits)
+        self._unit = f"each {scope.phase + ' ' if scope.phase else ''}step" if step_ns else "the capture"
+
+    def findings(self) -> Iterator[Finding]:
+        for check in (self._loader, self._queues, self._ranks, self._split, self._operators, self._compiler):
+            yield from check()
+
+    def _over(self, share: float, part: Callable[[DeviceTime], float]) -> tuple[list[int], float]:
+        """The ranks on which this part is more than that share of a step, and its mean on them."""
+        chosen = [times for times in self.splits if part(times) > share * times.span_ns]
+        return [times.rank for times in chosen], mean(map(part, chosen)) or 0
+
+    def _loader(self) -> Iterator[Finding]:
+        # The host may wait for a batch while the device still has work. Only the idle part is lost.
+        ranks, lost = self._over(_INPUT, lambda times: times.idle_for_input_ns)
+        if ranks:
+            yield Finding(
+                "input_starvation",
+                "The device waits for input" if self._has_device else "The job waits for input",
+                ranks,
+                f"On {named(ranks)}, {duration(lost)} of {self._unit} passes in the data loader"
+                f"{' with nothing to run' * self._has_device}.",
+                "Give the DataLoader more workers, pin its memory, and move decoding and augmentation off "
+                "the main process.",
+                lost,
+            )
+
+    def _queues(self) -> Iterator[Finding]:
+        found = queues.queues(self._scope)
+        uses = {
+            rank: {use.queue: use for use in of} for rank, of in grouped(found.queues, lambda use: use.rank).items()
+        }
+        for stage, slow in grouped((b for b in found.bottlenecks if b.stage), lambda b: b.stage).items():
+            ranks, first = [bottleneck.rank for bottleneck in slow], uses[slow[0].rank]
+            shown = first["get_next"] if stage == "data_transmission" else queues.host_queue(first)
+            assert shown, "the rule names a stage only from these queues"
+            waits = [use.fetch_ns for rank in ranks if (use := uses[rank].get("get_next")) and use.fetch_ns]
+            operator = f" The pipeline backs up at {slow[0].operator}." if slow[0].operator else ""
+            yield Finding(
+                "input_starvation",
+                "The device waits for input",
+                ranks,
+                f"On {named(ranks)} the input runs dry: {shown.queue} was empty in {shown.empty} of "
+                f"{shown.samples} samples.{operator}",
+                "Raise num_parallel_workers of the slow operator, or cache its output."
+                if stage == "data_process"
+                else "The host has batches ready, so look at the copy to the device: send smaller types or "
+                "fewer bytes.",
+                max(waits, default=None),
+            )
+
+    def _ranks(self) -> Iterator[Finding]:
+        found = cluster.cluster(self._scope)
+        if (slow := found.straggler) and self._scope.rank in (None, slow.rank):
+            yield Finding(
+                "slow_rank",
+                f"Rank {slow.rank} holds the others up",
+                [slow.rank],
+                f"Of all ranks {slow.evidence}, by {duration(slow.delay_ns)} in {self._unit}.",
+                f"Look at `profdb breakdown --rank {slow.rank}` beside another rank: uneven data, throttling "
+                "or a busy host.",
+                slow.delay_ns,
+            )
+        remote = [
+            link
+            for link in found.links
+            if link.src_rank != link.dst_rank and link.size_bytes > 1e6 and link.bytes_per_s
+        ]
+        for link_type, links in grouped(remote, lambda link: link.link_type).items():
+            usual, worst = (
+                median(link.bytes_per_s or 0 for link in links),
+                min(links, key=lambda link: link.bytes_per_s or 0),
+            )
+            lost = worst.dur_ns - worst.size_bytes / usual * 1e9
+            if len(links) > 2 and (worst.bytes_per_s or 0) < usual / 2 and lost > _LINK * (self.whole_ns or 0):
+                yield Finding(
+                    "slow_link",
+                    f"The link from rank {worst.src_rank} to {worst.dst_rank} is slow",
+                    [worst.rank],
+                    f"It moves {bandwidth(worst.bytes_per_s or 0)}, where the median {link_type} link moves "
+                    f"{bandwidth(usual)}.",
+                    "Check that link's cable, port and topology, and whether its messages are smaller than "
+                    "the others'.",
+                    lost,
+                )
+
+    def _split(self) -> Iterator[Finding]:
+        ranks, exposed = self._over(_COMMUNICATION, lambda times: times.exposed_communication_ns)
+        if ranks:
+            hidden = mean(times.hidden_percent for times in self.splits if times.rank in ranks) or 0
+            yield Finding(
+                "exposed_communication",
+                "Communication is not hidden behind compute",
+                ranks,
+                f"On {named(ranks)}, {duration(exposed)} of {self._unit} is communication alone, waiting for other "
+                f"ranks included; {hidden:.0f}% of all communication is hidden.",
+                "Use fewer ranks for one model, a faster link, or an all-reduce that is fused with the next kernel."
+                if self._scope.phase
+                else "Start collectives earlier with smaller buckets, accumulate gradients, or send half precision.",
+                exposed,
+            )
+        ranks, copying = self._over(_COPIES, lambda times: times.memory_ns)
+        if ranks:
+            yield Finding(
+                "exposed_copies",
+                "Copies are not hidden behind compute",
+                ranks,
+                f"On {named(ranks)}, {duration(copying)} of {self._unit} is copies and fills alone.",
+                "Keep tensors on the device, pin host memory, and copy on a stream of its own ahead of their use.",
+                copying,
+            )
+        apart = ranks_with_collectives_apart(self._scope)
+        ranks, idle = self._over(_IDLE, lambda t: 0 if t.rank in apart else t.idle_ns - t.idle_for_input_ns)
+        if ranks and self._has_device:
+            yield Finding(
+                "idle_device",
+                "The device is idle",
+                ranks,
+                f"On {named(ranks)} nothing runs for {duration(idle)} of {self._unit}, apart from any wait for input.",
+                "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
+                "operators, or graphs.",
+                idle,
+            )
+        elif ranks:
+            yield Finding(
+                "outside_operators",
+                "Much of the time passes outside operators",
+                ranks,
+                f"No device work was recorded, and on {named(ranks)} no operator runs for {duration(idle)} of "
+                f"{self._unit}.",
+                "That is Python code, sleeping or waiting; `profdb breakdown` lists the host's self time. If the job "
+                "has a device, add it to the profiler's activities.",
+                idle,
+            )
+
+    def _operators(self) -> Iterator[Finding]:
+        host, _, kernels = operator_times(self._scope)
+        computing = set(self._scope.values(self._scope.select(events.op, OP_KEY).where(OP.role == "compute")))
+        of_host = [operator for operator in host if operator.kind in ("cpu_op", "tf_op")]
+        top = next(iter([k for k in kernels if k.name in computing] if self._has_device else of_host), None)
+        if top and top.name and self.whole_ns:
+            # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
+            time_ns = top.time_ns / max([1, *(times.devices for times in self.splits)])
+            limit = _MATRIX_OPERATOR if _MATRIX.search(top.name.rpartition("/")[2]) else _OPERATOR
+            if time_ns > limit * self.whole_ns:
+                yield Finding(
+                    "dominant_operator",
+                    "One operator takes much of the time",
+                    [],
+                    f"{shortened(top.name, 90)} takes {duration(time_ns)} of {self._unit}.",
+                    "Check its input shapes and precision in `profdb search RUN op_shape`, or replace it "
+                    "with a fused one.",
+                    min(time_ns, self.whole_ns),
+                )
+
+    def _compiler(self) -> Iterator[Finding]:
+        scope, table = self._scope, rollups.op_step
+        query = scope.select_with_op(table, OP.name, sa.func.sum(table.c.total_ns).label("ns")).group_by(OP.name)
+        query = query.where(scope.counted(table), table.c.step.is_not(None), OP.name.contains("ompile"))
+        spent = max((row["ns"] for row in scope.rows(query) if _COMPILER.match(row["name"])), default=0)
+        spent /= max(scope.counted_steps().values(), default=1)
+        if self.whole_ns and spent > _COMPILING * self.whole_ns:
+            yield Finding(
+                "recompilation",
+                "The model is compiled during the steps",
+                [],
+                f"The compiler runs for {duration(spent)} of a step on average.",
+                "Pad inputs to a few fixed shapes or mark the varying dimension dynamic. "
+                "TORCH_LOGS=recompiles names the cause.",
+                spent,
+            )
