@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import profdb
-from profdb.declaring import Phase, Rank, Step, analysis
+from profdb.declaring import Factors, Phase, Rank, Step, Top, analysis
 from profdb.session import Session
 
 
@@ -38,6 +38,83 @@ class Analysing(Session):
 
         with self._scope(run, rank, step, phase) as scope:
             return breakdown(scope, max(0, top))
+
+    @analysis("latest --depth 3")
+    def modules(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        phase: Phase = None,
+        depth: Annotated[int | None, "Only so many levels."] = None,
+        instances: Annotated[bool, "List like instances one by one."] = False,
+    ) -> "profdb.Modules":
+        """The tree of modules, with host and device time by phase."""
+        from profdb.queries.analyses.code import modules
+
+        with self._scope(run, rank, None, phase) as scope:
+            return modules(scope, depth, instances=instances)
+
+    @analysis("latest")
+    def code(self, run: str, *, rank: Rank = None, phase: Phase = None, top: Top = 20) -> "profdb.Code":
+        """Your own functions, with the host and device time that each causes."""
+        from profdb.queries.analyses.code import functions
+
+        with self._scope(run, rank, None, phase) as scope:
+            return functions(scope, max(0, top))
+
+    @analysis("latest")
+    def idle(
+        self, run: str, *, rank: Rank = None, step: Step = None, phase: Phase = None, top: Top = 10
+    ) -> "profdb.Idle":
+        """Why the device is idle, and which host code ran meanwhile."""
+        from profdb.queries.analyses.idle import idle
+
+        with self._scope(run, rank, step, phase) as scope:
+            return idle(scope, max(0, top))
+
+    @analysis("latest")
+    def roofline(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        phase: Phase = None,
+        top: Top = 10,
+        device: Annotated[str | None, "Take this device's peaks, as where the files do not name it."] = None,
+    ) -> "profdb.Roofline":
+        """How near operators and modules come to the device's arithmetic and memory."""
+        from profdb.queries.analyses.roofline import roofline
+
+        with self._scope(run, rank, None, phase) as scope:
+            return roofline(scope, max(0, top), device)
+
+    @analysis("latest")
+    def collectives(
+        self, run: str, *, rank: Rank = None, step: Step = None, phase: Phase = None, top: Top = 20
+    ) -> "profdb.Collectives":
+        """Each collective's size, time, waiting and bandwidth, and the rank that came late."""
+        from profdb.queries.analyses.collectives import collectives
+
+        with self._scope(run, rank, step, phase) as scope:
+            return collectives(scope, max(0, top))
+
+    @analysis("latest --scale DataLoader=0")
+    def critical_path(
+        self,
+        run: str,
+        *,
+        rank: Annotated[int | None, "This rank. By default the first."] = None,
+        step: Step = None,
+        phase: Phase = None,
+        scale: Annotated[Factors | None, "Predict the step if work with this in its name took that multiple."] = None,
+        top: Top = 10,
+    ) -> "profdb.CriticalPath":
+        """What a step waits for, and its time if some work were faster or slower."""
+        from profdb.queries.analyses.critical import critical_path
+
+        with self._scope(run, rank, step, phase) as scope:
+            return critical_path(scope, scale or {}, max(0, top))
 
     @analysis("latest --rank 0")
     def steps(
@@ -132,7 +209,7 @@ class Analysing(Session):
         graph: Annotated[int | None, "Only this graph's curve."] = None,
         node: Annotated[int | None, "List the tensors that are alive at this node."] = None,
     ) -> "profdb.Memory":
-        """Peak memory, its curve, and the tensors alive at a node."""
+        """Peak memory and who holds it, its curve, and the tensors alive at a node."""
         from profdb.queries.analyses.memory import memory
 
         with self._scope(run, rank) as scope:

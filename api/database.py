@@ -78,10 +78,15 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         pinned: bool | None = None,
         excluded: bool | None = None,
         complete: bool = False,
+        accepted: bool | None = None,
     ) -> Run:
         """Change what is given. None as a label or metric removes it, and so does "" as the workload or commit."""
         given = {"name": name, "workload": workload, "commit_sha": commit, "started_at": started_at}
-        changes = {k: v for k, v in (given | {"pinned": pinned, "excluded": excluded}).items() if v is not None}
+        changes = {
+            k: v
+            for k, v in (given | {"pinned": pinned, "excluded": excluded, "accepted": accepted}).items()
+            if v is not None
+        }
         return runs.edit(self._store, run, changes, labels or {}, metrics or {}, complete=complete)
 
     def delete(self, run: str) -> str:

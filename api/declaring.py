@@ -1,7 +1,7 @@
 """Marks a method of `Database` as an analysis. Its command, route, CSV and reference page follow from its signature."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Annotated, Any, TypeVar, get_args
@@ -9,6 +9,9 @@ from typing import Annotated, Any, TypeVar, get_args
 F = TypeVar("F", bound=Callable[..., Any])
 Rank = Annotated[int | None, "Only this rank."]
 Step = Annotated[int | None, "Only this step."]
+Top = Annotated[int, "How many rows to list."]
+Factors = Mapping[str, float]
+"""Commands and routes take each as PATTERN=FACTOR."""
 Phase = Annotated[str | None, "Of a server: prefill or decode. By default decode, if the run has such steps."]
 
 
@@ -71,3 +74,16 @@ def analysis(
 def analyses() -> list[Analysis]:
     import_module("profdb.analysing")
     return _DECLARED
+
+
+def factors(given: Sequence[str] | None) -> dict[str, float]:
+    from profdb import UsageError
+
+    found = {}
+    for text in given or ():
+        pattern, _, factor = text.rpartition("=")
+        try:
+            found[pattern] = float(factor if pattern else "")
+        except ValueError:
+            raise UsageError(f"{text[:80]!r} is not PATTERN=FACTOR, such as DataLoader=0 or gemm=0.5.") from None
+    return found

@@ -12,6 +12,7 @@ from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.store import Store
 from profdb.queries.export import Exported, Selection, chosen_sources, stream
 from profdb.queries.export.chrome import write_chrome
+from profdb.queries.export.folded import write_folded
 from profdb.queries.export.parquet import write_parquet
 from profdb.queries.rows import parsed
 from profdb.queries.scope import Scope
@@ -34,9 +35,9 @@ class Exporting(Session):
         max_bytes: int | None = None,
         text: bool = False,
     ) -> Exported:
-        """Write `chrome` JSON, `stepstats` protobuf (text if asked or so named) or a `parquet` folder."""
-        if to not in ("chrome", "stepstats", "parquet"):
-            raise UsageError(f"Export goes to chrome, stepstats or parquet, not {to[:40]!r}.")
+        """Write `chrome` JSON, `stepstats` protobuf (text if asked or so named), `folded` stacks or `parquet`."""
+        if to not in ("chrome", "stepstats", "parquet", "folded"):
+            raise UsageError(f"Export goes to chrome, stepstats, parquet or folded, not {to[:40]!r}.")
         if max_bytes is not None and to != "chrome":
             raise UsageError("Only a Chrome trace can be kept under a size limit.")
         selection, path = (
@@ -51,6 +52,8 @@ class Exporting(Session):
             with _opened(output) as file:
                 if to == "chrome":
                     return write_chrome(scope, selection, file, max_bytes)
+                if to == "folded":
+                    return write_folded(scope, selection, file)
                 return _write_step_stats(
                     scope, selection, file, text=text or bool(path and path.suffix in _TEXT_ENDINGS)
                 )

@@ -26,33 +26,44 @@ from profdb.ingesting import IngestOptions, RunOptions
 from profdb.queries.analyses.aicore import AicoreReport
 from profdb.queries.analyses.breakdown import Breakdown
 from profdb.queries.analyses.cluster import Cluster
+from profdb.queries.analyses.code import Code, Modules
+from profdb.queries.analyses.collectives import Collectives
+from profdb.queries.analyses.critical import CriticalPath
 from profdb.queries.analyses.findings import Finding
+from profdb.queries.analyses.idle import Idle
 from profdb.queries.analyses.ipu import Ipu
 from profdb.queries.analyses.memory import Memory
 from profdb.queries.analyses.queues import Queues
+from profdb.queries.analyses.roofline import Roofline
 from profdb.queries.analyses.steps import Steps
 from profdb.queries.analyses.tensors import Tensors
 from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
+from profdb.queries.causes import Cause
 from profdb.queries.export import Exported
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run
 from profdb.queries.summary import Summary
 from profdb.queries.trends.comparison import Change, Comparison
-from profdb.queries.trends.gate import Check, MetricLimit, Thresholds
+from profdb.queries.trends.gate import Check
 from profdb.queries.trends.history import History
 from profdb.queries.trends.pruning import Pruned
+from profdb.queries.trends.thresholds import MetricLimit, Thresholds
 from profdb.simulator import Instruction
 
 __all__ = [
     "AicoreReport",
     "Breakdown",
+    "Cause",
     "Change",
     "Check",
     "Cluster",
+    "Code",
+    "Collectives",
     "Comparison",
     "ConditionError",
     "Copied",
+    "CriticalPath",
     "Database",
     "DatabaseError",
     "DeviceIdError",
@@ -62,6 +73,7 @@ __all__ = [
     "Flops",
     "GroupConditionError",
     "History",
+    "Idle",
     "IngestOptions",
     "IngestReport",
     "InputError",
@@ -69,6 +81,7 @@ __all__ = [
     "Ipu",
     "Memory",
     "MetricLimit",
+    "Modules",
     "NoDatabaseError",
     "NotFoundError",
     "Problem",
@@ -77,6 +90,7 @@ __all__ = [
     "QueryError",
     "Queues",
     "Rebuilt",
+    "Roofline",
     "Rows",
     "Run",
     "RunNotFoundError",

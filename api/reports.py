@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
+from profdb.queries.causes import Cause
 from profdb.queries.trends.comparison import Comparison
 from profdb.queries.trends.gate import Check
 from profdb.queries.trends.setups import Difference
@@ -14,7 +15,7 @@ GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
 
 def _difference(difference: Difference) -> str:
     base, new = (readable(difference.what, side) or "not stated" for side in (difference.base, difference.new))
-    return f"{difference.what.removesuffix('_bytes')}: {base} → {new}"
+    return f"{difference.what.removesuffix('_bytes').removesuffix('_ns').removesuffix('_percent')}: {base} → {new}"
 
 
 def comparison_opening(found: Comparison) -> list[str]:
@@ -22,11 +23,30 @@ def comparison_opening(found: Comparison) -> list[str]:
     return [*(f"Unlike in {_difference(difference)}" for difference in found.unlike), found.headline, *found.notes]
 
 
+def causes_in_words(causes: Sequence[Cause], commit: str | None, most: int = 5) -> list[list[str]]:
+    """For each cause, its heading and its details."""
+    rest = [[f"and {len(causes) - most} smaller causes"]] if len(causes) > most else []
+    return [cause.lines(commit if cause.work_changed else None) for cause in causes[:most]] + rest
+
+
+def _causes_markdown(causes: Sequence[Cause], commit: str | None) -> list[str]:
+    told = causes_in_words(causes, commit)
+    lines = [f"{'  ' * bool(place)}- {_escaped(line)}" for cause in told for place, line in enumerate(cause)]
+    return ["#### Why", "", *lines, ""] if lines else []
+
+
+def _is_notable(difference: Difference, found: Comparison) -> bool:
+    base, new = float(difference.base or 0), float(difference.new or 0)
+    whole = found.step.base_ns if found.step and difference.what.endswith("_ns") else base
+    return abs(new - base) > 0.02 * whole
+
+
 def comparison_details(found: Comparison, top: int) -> list[str]:
     changes = [*found.parts, *found.others]
     # Between two vendors every version differs, and saying so adds nothing.
     told = [d for d in found.differences if not d.what.startswith("version.") or None not in (d.base, d.new)]
     lines = [f"Changed {_difference(difference)}" for difference in told]
+    lines += [f"Changed {_difference(d)}" for d in found.efficiency if _is_notable(d, found)]
     for verdict in ("added", "removed"):
         if names := list(dict.fromkeys(shortened(change.name, 40) for change in changes if change.verdict == verdict)):
             lines.append(f"{len(names)} {verdict}: {', '.join(names[:3])}{', …' * (len(names) > 3)}")
@@ -65,6 +85,7 @@ def comparison_markdown(found: Comparison, top: int = 10) -> str:
     ]
     lines = [f"### {_escaped(found.base)} → {_escaped(found.new)}", ""]
     lines += [f"{_escaped(line)}\n" for line in comparison_opening(found)]
+    lines += _causes_markdown(found.causes, found.commit_sha)
     lines += _table(["Per step", "Base", "New", "Change", "95% interval", "Verdict"], rows)
     return "\n".join(lines + [f"- {_escaped(line)}" for line in comparison_details(found, top)])
 
@@ -82,8 +103,16 @@ def gate_rows(found: Check) -> list[tuple[str, ...]]:
     return rows
 
 
+def check_commits(found: Check) -> str | None:
+    base = f" against {found.baseline_commit_sha[:12]} ({found.baseline[-1]})" if found.baseline_commit_sha else ""
+    return found.commit_sha and f"Commit {found.commit_sha[:12]}{base}."
+
+
 def check_markdown(found: Check) -> str:
     lines = [f"### {_escaped(found.run)}: {found.verdict}", "", _escaped(found.reason), ""]
+    if commits := check_commits(found):
+        lines += [_escaped(commits), ""]
+    lines += _causes_markdown(found.causes, found.first_commit_sha or found.commit_sha)
     return "\n".join(lines + _table([name.capitalize() for name in GATE_COLUMNS], gate_rows(found)))
 
 
@@ -95,7 +124,9 @@ def check_junit(found: Check) -> str:
     for gate, (name, base, new, change, _) in zip(found.gates, gate_rows(found), strict=True):
         case = ElementTree.SubElement(suite, "testcase", classname=f"profdb.{gate.kind}", name=text(name))
         if gate.failed:
-            ElementTree.SubElement(case, "failure", message=f"{base} → {new} ({change or 'new'})")
+            failure = ElementTree.SubElement(case, "failure", message=f"{base} → {new} ({change or 'new'})")
+            told = causes_in_words(found.causes, found.first_commit_sha)
+            failure.text = "\n".join(text(line) for cause in told for line in cause) or None
     if found.verdict == "inconclusive":
         case = ElementTree.SubElement(suite, "testcase", classname="profdb", name="baseline")
         ElementTree.SubElement(case, "skipped", message=text(found.reason))

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from profdb.db.units import bandwidth, duration, shortened, size
+from profdb.db.units import arithmetic, bandwidth, duration, shortened, size
 
 __all__ = ["duration", "heading", "printable", "readable", "shortened", "size", "to_csv", "to_json"]
 
@@ -19,6 +19,7 @@ __all__ = ["duration", "heading", "printable", "readable", "shortened", "size", 
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 _UNSAFE_IN_LINE = re.compile(f"[{_UNSAFE}\t\n]")
+_RATES = {"bytes_per_s": "bandwidth", "flops_per_s": "arithmetic"}
 _MOMENTS = ("start_ns", "end_ns", "ts_ns", "allocated_ns", "released_ns")
 
 
@@ -35,7 +36,7 @@ def has_unit(column: str) -> bool:
 def heading(column: str) -> str:
     if column.endswith("_percent"):
         return f"{column.rpartition('_')[0]}_%"
-    return column.rpartition("_")[0] if has_unit(column) else "bandwidth" if column == "bytes_per_s" else column
+    return column.rpartition("_")[0] if has_unit(column) else _RATES.get(column, column)
 
 
 def readable(column: str, value: Any) -> str:
@@ -49,8 +50,10 @@ def readable(column: str, value: Any) -> str:
             suffix = column.rpartition("_")[2]
             sign = "+" if value > 0 and column.startswith(("change", "low", "high")) else ""
             return sign + (duration(value) if suffix == "ns" else size(value) if suffix == "bytes" else f"{value:.1f}%")
-        if column == "bytes_per_s":
+        if column in ("bytes_per_s", "bus_bytes_per_s"):
             return bandwidth(value)
+        if column == "flops_per_s":
+            return arithmetic(value)
         return str(value) if isinstance(value, int) else f"{value:.0f}" if abs(value) >= 1e6 else f"{value:.6g}"
     if isinstance(value, datetime):
         return value.astimezone().strftime("%Y-%m-%d %H:%M")

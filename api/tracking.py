@@ -6,9 +6,10 @@ from datetime import datetime
 from profdb.queries import runs
 from profdb.queries.trends import comparison, gate, history, pruning
 from profdb.queries.trends.comparison import Comparison
-from profdb.queries.trends.gate import Check, Thresholds
+from profdb.queries.trends.gate import Check
 from profdb.queries.trends.history import History
 from profdb.queries.trends.pruning import Pruned
+from profdb.queries.trends.thresholds import Thresholds
 from profdb.session import PathLike, Session
 
 
@@ -32,8 +33,18 @@ class Tracking(Session):
         with self._store.reading() as connection:
             return history.history(connection, runs.RunFilter(workload, labels, since, until), metric, operator)
 
-    def check(self, run: str, *, baseline: str | None = None, thresholds: Thresholds | PathLike | None = None) -> Check:
-        """Judge a run against a named one, or its workload's recent like runs. `thresholds` may be a TOML file."""
+    def check(
+        self,
+        run: str,
+        *,
+        baseline: str | None = None,
+        thresholds: Thresholds | PathLike | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Check:
+        """Judge a run against a named one, or its workload's recent like runs with these labels.
+
+        `thresholds` may be a TOML file.
+        """
         limits = (
             Thresholds()
             if thresholds is None
@@ -43,7 +54,7 @@ class Tracking(Session):
         )
         with self._store.reading() as connection:
             base = None if baseline is None else runs.resolve(connection, baseline)
-            return gate.check(connection, runs.resolve(connection, run), base, limits)
+            return gate.check(connection, runs.resolve(connection, run), base, limits, labels)
 
     def prune(
         self,

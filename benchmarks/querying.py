@@ -1,5 +1,6 @@
 """How quickly a large store answers. These are calls in a running process, as a server makes them."""
 
+import json
 import subprocess
 import time
 import urllib.parse
@@ -19,21 +20,28 @@ HISTORY_RUNS = 1000
 
 
 def history_store(bench, backend):
-    """A thousand runs of one workload, ingested one by one as they would be."""
+    """A thousand runs of one workload with stacks, ingested one by one. Every hundredth adds work."""
     if (backend, "history") not in bench.stores:
         print(f"Ingesting {HISTORY_RUNS} runs into {backend} …", flush=True)
-        job = replace(inputs.JOB, layers=13, steps=max(3, bench.events // 50_000))
+        job = replace(inputs.JOB, layers=13, steps=max(3, bench.events // 50_000), stacks=True)
 
         def make(draft):
             for seed in range(20):
-                pytorch.write_trace(draft / f"{seed}.json", replace(job, seed=seed))
+                copies = dict.fromkeys(range(seed // 2), 1)
+                pytorch.write_trace(draft / f"{seed}.json", replace(job, seed=seed, copies=copies))
 
         traces = inputs.made(bench.folder / f"history-{bench.events}", make)
         url = bench.stores[backend, "history"] = bench.fresh(backend, "history")
         with profdb.connect(url) as db:
             for number in range(HISTORY_RUNS):
                 day = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=number)
-                db.ingest(traces / f"{number % 20}.json", run=f"run{number}", workload="net", started_at=day, jobs=1)
+                db.ingest(
+                    traces / f"{number // 100 * 2 + number % 2}.json",
+                    run=f"run{number}",
+                    workload="net",
+                    started_at=day,
+                    jobs=1,
+                )
     return bench.stores[backend, "history"]
 
 
@@ -102,10 +110,14 @@ def _slowest(bench, what, times):
 
 def analyses(bench):
     names = ("show", "steps", "queues", "memory", "flops", "timeline", "cluster", "breakdown", "diagnose", "aicore")
+    names += ("modules", "code", "idle", "roofline", "collectives")
     for backend in BACKENDS:
         with profdb.connect(bench.store_with(backend, "medium", inputs.trace(bench.folder, bench.events))) as db:
             times = {name: measure.call(lambda name=name, db=db: getattr(db, name)("bench"), 3) for name in names}
+            steps = len(db.critical_path("bench").steps)
+            path = measure.call(lambda db=db: db.critical_path("bench", scale={"gemm": 0.5}), 3) / steps
         _slowest(bench, f"each analysis of {count(bench.events)} events, {backend}", times)
+        bench.report(f"`critical-path --scale` in them, {backend}", f"{path:.2f} s a step", "1 s", path <= 1)
 
 
 def pages(bench):
@@ -158,6 +170,22 @@ def trends(bench):
         del bench.stores[backend, "history"]
 
 
+def many_names(bench):
+    """Every step has kernels of its own, so that a table of operators by steps would be almost empty."""
+    with profdb.connect(url := bench.fresh()) as db:
+        for run in ("base", "new"):
+            events = []
+            for n in range(6000):
+                events.append(
+                    {"ph": "X", "cat": "user_annotation", "name": f"ProfilerStep#{n}", "ts": 10 * n, "dur": 9}
+                )
+                events.append({"ph": "X", "cat": "kernel", "name": f"{run}{n}x", "pid": 0, "ts": 10 * n, "dur": 5})
+            (path := bench.folder / f"{run}.json").write_text(json.dumps(events))
+            db.ingest(path, run=run)
+    peak = measure.run(measure.PROFDB, "compare", "base", "new", "--db", url, memory=True).megabytes
+    bench.report("`compare` of two traces with 6,000 steps and names each", f"{peak:.0f} MB", "500 MB", peak <= 500)
+
+
 def _size(db, backend):
     if backend == "SQLite":
         return Path(db.address).stat().st_size
@@ -170,4 +198,4 @@ def sizes(bench):
             bench.report(f"bytes stored for an event, {backend}", f"{_size(db, backend) / (10 * bench.events):.0f}")
 
 
-PARTS = {part.__name__: part for part in (search, slices, joins, analyses, pages, sizes, trends)}
+PARTS = {part.__name__: part for part in (search, slices, joins, analyses, pages, sizes, trends, many_names)}

@@ -1,15 +1,18 @@
 """How often `check` and `history` are right, on simulated runs that go through ingest like any other."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 import profdb
 from profdb.queries.trends.statistics import change_points
+from profdb.samples.pytorch import Job, write_trace
 
 OPERATORS, STEPS, EARLIER_RUNS, TRIALS = 300, 20, 20, 300
 STEP_NOISE, RUN_NOISE, REGRESSION = 0.03, 0.01, 0.05
+LAYERS, LENGTHS, WILD_RUN_NOISE = 4, range(384, 641), 0.20
 OUTLIER_STEPS, OUTLIER_RUNS = 0.02, 0.01
 
 
@@ -101,4 +104,44 @@ def regressions(bench):
     )
 
 
-PARTS = {"regressions": regressions}
+def added_work(bench):
+    """Models with modules and stacks, whose steps have varying sequence lengths."""
+    with profdb.connect(bench.fresh()) as db:
+        chance, path = np.random.default_rng(2027), bench.folder / "model.json"
+
+        def ingest(name, workload, day, noise, **options):
+            speed, seed = float(chance.lognormal(0, noise)), int(chance.integers(10**6))
+            job = Job(steps=10, layers=LAYERS, seed=seed, noise=STEP_NOISE, stacks=True, lengths=LENGTHS, **options)
+            write_trace(path, replace(job, slower={"": speed}))
+            started = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=day)
+            db.ingest(path, run=name, workload=workload, commit=name, started_at=started, rollups_only=True, jobs=1)
+
+        ingest("gauge", "gauge", 0, 0)
+        gauge = db.breakdown("gauge").ranks[0].step_ns
+        tokens = db.sql("select avg(step_device_ns) from v_code_path where name like 'Memcpy%'").rows[0][0] / 90_000
+        # Two copies that cost 5% of a step of any length.
+        copy_us = round(REGRESSION * gauge / tokens / 2000)
+        for noise in (RUN_NOISE, WILD_RUN_NOISE):
+            workload, counts = f"noise{noise}", dict.fromkeys(("alarms", "caught"), 0)
+            for day in range(EARLIER_RUNS + TRIALS):
+                if day >= EARLIER_RUNS:
+                    layer = int(chance.integers(LAYERS))
+                    ingest("planted", workload, day, noise, copies={layer: 2}, copy_us=copy_us)
+                    found = db.check("planted")
+                    counts["caught"] += (
+                        found.verdict == "regression" and found.causes[0].module == f"Net_0/Block_{layer}"
+                    )
+                    db.delete("planted")
+                ingest(f"{workload}-{day}", workload, day, noise)
+                counts["alarms"] += day >= EARLIER_RUNS and db.check(f"{workload}-{day}").verdict != "pass"
+            for what, part, least, most in (
+                ("false alarms", counts["alarms"], 0, 0.02),
+                ("5% of added work caught, with its module first", counts["caught"], 0.95, 1),
+            ):
+                measured = f"{part} of {TRIALS}: {part / TRIALS:.1%}"
+                bench.report(
+                    f"{noise:.0%} run noise: {what}", measured, f"{least or most:.0%}", least <= part / TRIALS <= most
+                )
+
+
+PARTS = {"regressions": regressions, "added_work": added_work}

@@ -9,7 +9,7 @@ import typer
 from profdb.cli import printing
 from profdb.cli.options import Db, Format, Output, RunName, connect
 from profdb.cli.output import print_machine_readable, say
-from profdb.declaring import Analysis, Parameter
+from profdb.declaring import Analysis, Factors, Parameter, factors
 from profdb.wording import STALE
 
 
@@ -45,10 +45,12 @@ def _option(parameter: Parameter) -> inspect.Parameter:
     flag, kind, default, metavar = f"--{parameter.name.replace('_', '-')}", parameter.type, parameter.default, None
     if kind == Sequence[str]:
         kind, default, metavar = str, ",".join(default), "A,B"
+    elif kind == Factors | None:
+        kind, metavar = list[str] | None, "PATTERN=FACTOR"
     return _keyword(parameter.name, Annotated[kind, typer.Option(flag, metavar=metavar, help=parameter.help)], default)
 
 
 def _argument(parameter: Parameter, given: Any) -> Any:
     if parameter.type == Sequence[str]:
         return [part.strip() for part in given.split(",") if part.strip()]
-    return given
+    return factors(given) if parameter.type == Factors | None else given

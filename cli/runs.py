@@ -71,10 +71,13 @@ def edit(
     remove_metric: Annotated[list[str] | None, typer.Option(metavar="KEY", help="Remove a metric.")] = None,
     pin: Annotated[bool | None, typer.Option("--pin/--unpin", help="Keep its events from prune.")] = None,
     exclude: Annotated[bool | None, typer.Option("--exclude/--include", help="Keep it out of baselines.")] = None,
+    accept: Annotated[
+        bool | None, typer.Option("--accept/--reject", help="Let its regression into the baseline.")
+    ] = None,
     complete: Annotated[bool, typer.Option("--complete", help="Accept an incomplete run as it is.")] = False,
     db: o.Db = None,
 ) -> None:
-    """Rename, relabel, pin or exclude a run.
+    """Rename, relabel, pin, exclude or accept a run.
 
     Example: profdb edit latest --name baseline --label gpu=h100 --pin
     """
@@ -90,6 +93,7 @@ def edit(
             pinned=pin,
             excluded=exclude,
             complete=complete,
+            accepted=accept,
         )
     print_facts({name: value for name, value in vars(changed).items() if value})
 

@@ -1,8 +1,9 @@
 """Commands across runs: compare, history, check and prune."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,6 +30,15 @@ class CheckFormat(StrEnum):
     junit = "junit"
 
 
+def _print_causes(causes: "Sequence[profdb.Cause]", commit: str | None, most: int = 5, indent: str = "") -> None:
+    from profdb import reports
+
+    for head, *details in reports.causes_in_words(causes, commit, most):
+        write(indent + head)
+        for line in details:
+            write(f"{indent}  {line}")
+
+
 def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="The run to compare with.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The run in question.")],
@@ -50,6 +60,9 @@ def compare(
     elif not print_machine_readable(found, [*([found.step] if found.step else []), *found.parts], o.Format(output)):
         for line in reports.comparison_opening(found):
             write(line)
+        if found.causes:
+            write()
+            _print_causes(found.causes, found.commit_sha)
         print_section("What explains it, per step", found.leading_parts(top), _CHANGE_COLUMNS)
         others = [change for change in found.others if change.verdict not in ("no change", "inconclusive")][
             : top // 2 or 1
@@ -63,7 +76,7 @@ def compare(
 def history(
     workload: Annotated[str, typer.Argument(help="The workload, as given at ingest.")],
     metric: Annotated[
-        str | None, typer.Option(help="step_ns, compute_ns, peak_memory_bytes, … or one of your own.")
+        str | None, typer.Option(help="step_ns, idle_host_ns, flop_utilization_percent, … or one of your own.")
     ] = None,
     operator: Annotated[str | None, typer.Option(help="An operator's key, or a part that only one has.")] = None,
     label: o.Labels = None,
@@ -90,29 +103,39 @@ def history(
         write(sparkline(values))
     for change in found.change_points:
         levels = f"{readable(found.metric, change.before)} → {readable(found.metric, change.after)}"
-        commits = f", commits {(change.last_commit or '?')[:10]}..{(change.first_commit or '?')[:10]}" * bool(
-            change.first_commit
-        )
         write()
-        write(
-            f"{change.change_percent or 0:+.1f}% ({levels}) between {change.last_run} and {change.first_run}{commits}"
-        )
+        write(f"{change.change_percent or 0:+.1f}% ({levels}) {_between(change)}")
         for difference in change.unlike:
             write(f"  {difference.what}: {difference.base} → {difference.new}")
-        for mover in change.movers:
+        if change.work_changed is not None:
+            write("  The work changed there; see below." if change.work_changed else "  The work is the same.")
+        _print_causes(change.causes[:3], None, indent="  ")
+        for mover in () if change.causes or change.work_changed else change.movers:
             write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
-    if not found.change_points:
+    if not (found.change_points or found.work_changes):
         write("No lasting change." if len(values) >= 5 else "Too few runs to look for a change; 5 are needed.")
+    for of_work in found.work_changes:
+        write()
+        write(f"Other work {_between(of_work)}")
+        _print_causes(of_work.causes, of_work.first_commit, 3, "  ")
     if found.method_note:
         say(found.method_note)
     if found.left_out:
         say(f"Left out as excluded, incomplete, damaged or without this metric: {len(found.left_out)} runs.")
 
 
+def _between(change: Any) -> str:
+    commits = f", commits {(change.last_commit or '?')[:10]}..{change.first_commit[:10]}" if change.first_commit else ""
+    return f"between {change.last_run} and {change.first_run}{commits}"
+
+
 def check(
     run: o.RunName,
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="[default: the workload's recent like runs]")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with this label are the baseline.")
     ] = None,
     thresholds: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of thresholds.")] = None,
     allow_inconclusive: Annotated[
@@ -128,13 +151,16 @@ def check(
     from profdb import reports
 
     with o.connect(db) as database:
-        found = database.check(run, baseline=baseline, thresholds=thresholds)
+        found = database.check(run, baseline=baseline, thresholds=thresholds, labels=o.pairs(label, "--label"))
     if output in (CheckFormat.markdown, CheckFormat.junit):
         print((reports.check_markdown if output == CheckFormat.markdown else reports.check_junit)(found))
     elif not print_machine_readable(found, found.gates, o.Format(output)):
         write(f"{found.run}: {found.verdict}. {found.reason}")
         rows = reports.gate_rows(found)
         print_rows(profdb.Rows(reports.GATE_COLUMNS, rows, len(rows), {}), o.Format.table)
+        if found.causes:
+            write()
+            _print_causes(found.causes, found.first_commit_sha or found.commit_sha)
     raise typer.Exit(
         {"regression": REGRESSION_STATUS, "inconclusive": int(not allow_inconclusive)}.get(found.verdict, 0)
     )

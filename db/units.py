@@ -26,6 +26,10 @@ def bandwidth(bytes_per_s: float) -> str:
     return _scaled(bytes_per_s, ("B/s", "kB/s", "MB/s", "GB/s"), 1000)
 
 
+def arithmetic(flops_per_s: float) -> str:
+    return _scaled(flops_per_s, ("FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"), 1000)
+
+
 def shortened(name: str, length: int = 70) -> str:
     """A long name without what tells least: a C++ name's namespaces and end, another's middle."""
     if len(name) <= length:

@@ -40,6 +40,7 @@ class Run:
     uuid: str
     stale: str | None = None
     """`rollups`, `pruned` or `reader`, as in `v_run`."""
+    accepted: bool = False
 
 
 @dataclass(frozen=True)

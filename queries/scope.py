@@ -101,6 +101,12 @@ class Scope:
         query = self.select(rollups.step_breakdown, SOURCE.format, sa.func.count()).group_by(SOURCE.format)
         return dict(map(tuple, self.connection.execute(query.where(self.counted(rollups.step_breakdown)))))
 
+    def counted_step_keys(self) -> set[tuple[int, int | None]]:
+        """The same steps, each as its source and its number."""
+        table = rollups.step_breakdown
+        query = self.select(table, table.c.source_id, table.c.step).where(self.counted(table))
+        return set(map(tuple, self.connection.execute(query)))
+
     def settings(self, prefix: str) -> dict[str, str]:
         found = reversed(self.all(runs.setting))
         return {row["key"].removeprefix(prefix): row["value"] for row in found if row["key"].startswith(prefix)}

@@ -12,8 +12,11 @@ _TOUR = [
     "search resnet-ascend aicore_detail --sort avg_execution_time --limit 5",
     "diagnose resnet-ascend",
     "breakdown server --top 3",
+    f"modules {demo.WORKLOAD}@latest",
+    f"roofline {demo.WORKLOAD}@latest --top 3",
+    "critical-path nightly-01 --scale DataLoader=0 --top 3",
     f"history {demo.WORKLOAD}",
-    f"compare {demo.WORKLOAD}@~3 {demo.WORKLOAD}@latest --top 3",
+    f"check {demo.WORKLOAD}@latest",
 ]
 
 
@@ -26,7 +29,12 @@ def main(folder: Path) -> None:
         demo.fill(db, folder)
     for command in _TOUR:
         print(f"\n$ profdb {command}", flush=True)
-        subprocess.run([sys.executable, "-m", "profdb.cli", *shlex.split(command), "--db", database], check=True)
+        status = subprocess.run(
+            [sys.executable, "-m", "profdb.cli", *shlex.split(command), "--db", database]
+        ).returncode
+        # The last night added work, so its check has to fail.
+        if status != (3 if command.startswith("check") else 0):
+            sys.exit(f"`profdb {command}` ended with the status {status}.")
 
 
 if __name__ == "__main__":

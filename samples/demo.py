@@ -1,4 +1,4 @@
-"""A small database to look around in: an Ascend job, a server, and a PyTorch model's history with two changes in it."""
+"""A small database to look around in: an Ascend job, a server, and a PyTorch model's history with three changes."""
 
 import hashlib
 import random
@@ -10,7 +10,7 @@ from profdb.samples import ascend, pytorch
 
 NIGHTS = 24
 WORKLOAD = "transformer"
-_LOADER_FIXED_ON, _SOFTMAX_SLOWER_ON = 9, NIGHTS - 2
+_LOADER_FIXED_ON, _SOFTMAX_SLOWER_ON, _COPIES_ADDED_ON = 9, NIGHTS - 7, NIGHTS
 
 
 def fill(db: profdb.Database, folder: Path) -> None:
@@ -40,6 +40,7 @@ def fill(db: profdb.Database, folder: Path) -> None:
                 input_wait_us=1100 if night < _LOADER_FIXED_ON else 40,
                 started_ns=int(started.timestamp()) * 10**9,
                 memory_events=True,
+                copies={2: 4} if night >= _COPIES_ADDED_ON else {},
                 stacks=True,
                 runs_ahead=night >= _LOADER_FIXED_ON,
             )

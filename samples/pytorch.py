@@ -133,7 +133,10 @@ class _Simulation:
                 numbers = [self._forward(layer) for layer in range(job.layers)]
             for layer in () if job.serving else reversed(range(job.layers)):
                 self._backward(layer, numbers[layer])
+        waiting = self._now + 500
         self._now = max(self._now, earlier_work if job.runs_ahead else max(self._free_at.values())) + 5000
+        call = "cudaEventSynchronize" if job.runs_ahead else "cudaDeviceSynchronize"
+        self._operator("cuda_runtime", call, waiting, self._now - 1000 - waiting, "")
         self._operator("user_annotation", mark, start, self._now - start, "")
         self._host.insert(0, self._host.pop())
         self.events += len(self._host) + len(self._device)
@@ -214,11 +217,19 @@ class _Simulation:
         usual_us *= 1 if kernel == _ALL_REDUCE else max(tokens, 48) / 512
         length = self._vary(14) + 6000
         self._sequence += 1
+        rows, matrix, batches = [32 * tokens, width], [width, width], [[32, tokens, width], [32, width, tokens]]
+        products = {"aten::addmm": [[width], rows, matrix], "aten::mm": [rows, matrix], "aten::bmm": batches}
+        dims = products.get(inner, [[16, tokens, width], [width]])
         shapes = (
-            f'"Concrete Inputs": ["", "", "1"], "Input type": ["float", "float", "Scalar"], '
-            f'"Input Strides": [[{tokens * width}, {width}, 1], [{width}, 1], []], '
-            f'"Input Dims": [[32, {tokens}, {width}], [{width}, {width}], []], '
+            f'"Concrete Inputs": {json.dumps([*[""] * len(dims), "1"])}, '
+            f'"Input type": {json.dumps([*["float"] * len(dims), "Scalar"])}, '
+            f'"Input Strides": [[{tokens * width}, {width}, 1], [{width}, 1], []], "Input Dims": {[*dims, []]}, '
         )
+        if kernel == _ALL_REDUCE:
+            shapes += (
+                f'"Collective name": "allreduce", "Process Group Name": "0", "Group size": {self._job.world_size}, '
+                f'"dtype": "Float", "In msg nelems": {4 * width * width}, "Out msg nelems": {4 * width * width}, '
+            )
         autograd = (
             f'"Sequence number": {differentiates or self._sequence}, "Fwd thread id": {int(differentiates > 0)}, '
         )

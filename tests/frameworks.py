@@ -117,3 +117,143 @@ def test_tensorflows_own_dumper_is_read_in_every_mode(db, tmp_path, mode):
     assert [(tensor.op_type, tensor.finite) for tensor in found.tensors] == [
         ("Log", None if mode in ("SHAPE", "NO_TENSOR") else False)
     ]
+
+
+MODEL = """
+import sys, time, torch
+from torch import nn
+from profdb import capture
+MOVED
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(64, 192)
+
+    def forward(self, x):
+        q, k, v = self.project(x).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+        return nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+class MLP(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up, self.down = nn.Linear(64, width), nn.Linear(width, 64)
+
+    def forward(self, x):
+        return self.down(nn.functional.gelu(self.up(x)))
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.attention, self.mlp = Attention(), MLP(width)
+
+    def forward(self, x):
+        return x + self.mlp(x + self.attention(x))
+
+class Head(nn.Module):
+    def forward(self, x):
+        return x.square().mean()
+
+class Data(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, index):
+        return torch.ones(32, 64)
+
+def clip(model):
+    return None
+
+def train():
+    model = nn.Sequential(*map(Block, [128, 96, 160]), Head())
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=5, repeat=1)
+    handler = capture.torch_handler(run=sys.argv[1])
+    batches = iter(torch.utils.data.DataLoader(Data(), 4))
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=handler, record_shapes=True, with_stack=True) as p:
+        for _ in range(6):
+            optimizer.zero_grad()
+            model(next(batches)).backward()
+            clip(model)
+            optimizer.step()
+            p.step()
+
+train()
+"""
+EDITS = {
+    "a copy": ("x.square()", "x.transpose(1, 2).contiguous().square()", ("Sequential_0/Head_0", "forward")),
+    "a wider layer": ("[128, 96, 160]", "[128, 1024, 160]", ("Sequential_0/Block_1/MLP_1", "forward")),
+    "another layer": ("[128, 96, 160]", "[128, 32, 96, 160]", ("Sequential_0/Block_1", "forward")),
+    "a slow loader": ("return torch.ones", "time.sleep(0.002); return torch.ones", (None, "__getitem__")),
+    "another type": ("x.square()", "x.double().square()", ("Sequential_0/Head_0", "forward")),
+    "clipping": ("return None", "nn.utils.clip_grad_norm_(model.parameters(), 1)", (None, "clip")),
+}
+
+
+def test_compare_puts_the_edited_code_first(db, tmp_path):
+    def record(run, text):
+        script = write(tmp_path / run.replace(" ", "_") / "model.py", text)
+        subprocess.run([sys.executable, script, run], check=True)
+        return db.compare("base", run).causes
+
+    record("base", MODEL.replace("MOVED", ""))
+    assert not any(cause.work_changed for cause in record("moved", MODEL.replace("MOVED", "\n" * 9)))
+    for name, (old, new, place) in EDITS.items():
+        first = record(name, MODEL.replace("MOVED", "").replace(old, new))[0]
+        assert (first.work_changed, first.module, first.function) == (True, *place), name
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+class SelfAttention(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x * 2, x * 3)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda nn: nn.Sequential(nn.Linear(48, 96), nn.GELU(), nn.Linear(96, 8, bias=False)), (4, 10, 48)),
+        (
+            lambda nn: nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.Conv2d(8, 4, 3, dilation=2)),
+            (2, 3, 33, 31),
+        ),
+        (lambda nn: nn.ConvTranspose2d(6, 4, 3, stride=2, output_padding=1), (2, 6, 9, 9)),
+        (lambda nn: nn.Conv1d(5, 7, 4, stride=3), (3, 5, 50)),
+        (lambda nn: nn.Conv3d(2, 3, 2), (1, 2, 6, 7, 8)),
+        (lambda nn: nn.TransformerEncoderLayer(32, 4, 64, batch_first=True), (2, 12, 32)),
+        (lambda _: SelfAttention(), (2, 4, 24, 16)),
+    ],
+)
+def test_flops_equal_pytorchs_own_count(db, tmp_path, make, shape):
+    from torch.utils import flop_counter
+
+    model, x = make(torch.nn), torch.randn(shape, requires_grad=True)
+    # Its counter has these formulas only for the kernels of GPUs.
+    aten = torch.ops.aten
+    on_cpu = {
+        aten._scaled_dot_product_flash_attention_for_cpu: lambda *s, **_: flop_counter.sdpa_flop_count(*s[:3]),
+        aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+            lambda *s, **_: flop_counter.sdpa_backward_flop_count(*s[:4])
+        ),
+    }
+    with flop_counter.FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
+        result = model(x).sum()
+        forward = counter.get_total_flops()
+        result.backward()
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        model(x).sum().backward()
+    profiler.export_chrome_trace(str(tmp_path / "t.json"))
+    db.ingest(tmp_path / "t.json")
+    ours = db.sql("select phase, sum(flops) from v_op_cost where family in ('gemm', 'conv', 'attention') group by 1")
+    assert dict(ours.rows) == {"forward": forward, "backward": counter.get_total_flops() - forward}
+
+
+def test_the_places_of_attentions_causal_flag_are_pytorchs():
+    from profdb.ingest.rollup.arithmetic import CAUSAL_PLACES
+
+    for name, place in CAUSAL_PLACES.items():
+        assert getattr(torch.ops.aten, name).default._schema.arguments[place].name == "is_causal", name

@@ -8,6 +8,11 @@ from profdb.db.views import VIEWS
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
+_ARBITRARY = {name: {"seq"} for name in ("v_op_step", "v_idle", "v_op_cost", "v_memory_holder")} | {
+    "v_code_path": {"parent_id"}
+}
+
+
 def span(name, ts, dur, /, cat="cpu_op", pid=1, tid=1, **args):
     return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}
 
@@ -64,7 +69,7 @@ def everything(db, run=None, without=(), views=None):
     for name, view in VIEWS.items():
         if name == "v_comparison" or (views and name not in views):
             continue
-        ignored = unstable | ({"seq"} if name == "v_op_step" else set())
+        ignored = unstable | _ARBITRARY.get(name, set())
         columns = [field for field in view.fields if field.name not in ignored]
         stored = list(db.search(run or "latest", name.removeprefix("v_")))
         for row in (row for row in stored if row.get("parent_id") and "depth" in row):

@@ -1,22 +1,27 @@
 """Writes the Grafana dashboards in dashboards/json: make generate."""
 
 import json
+import tomllib
 from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "dashboards" / "json"
 SOURCE = {"uid": "profdb"}
 WORKLOAD, RUN, BASE = (f"${{{name}:sqlstring}}" for name in ("workload", "run", "base"))
 OF_RANK = f"run = {RUN} AND rank::text = ${{rank:sqlstring}}"
-OF_WORKLOAD = f"workload = {WORKLOAD} AND $__timeFilter(started_at)"
+OF_WORKLOAD = f"coalesce(workload, '(none)') = {WORKLOAD} AND $__timeFilter(started_at)"
 OF_PAIR = f"base_run = {BASE} AND run = {RUN}"
 RUNS = f"SELECT run FROM v_run WHERE coalesce(workload, '(none)') = {WORKLOAD} ORDER BY started_at DESC"
+_DEVICES = tomllib.loads((Path(__file__).parents[1] / "queries/analyses/devices.toml").read_text())["devices"]
+_PEAKS = sorted({peak for device in _DEVICES for peak in device["tflops"].values()}, reverse=True)
 VARIABLES = {
     "workload": "SELECT DISTINCT coalesce(workload, '(none)') FROM v_run ORDER BY 1",
     "run": RUNS,
     "base": RUNS,
     "rank": f"SELECT rank::text FROM v_rank r WHERE run = {RUN} ORDER BY r.rank",
     "operator": f"SELECT op_key FROM v_op_history WHERE {OF_WORKLOAD} GROUP BY 1 ORDER BY sum(self_ns) DESC NULLS LAST",
+    "peak_tflops": f"SELECT unnest(ARRAY{_PEAKS})::text",
 }
+_MOVING = "(dur_ns - coalesce(wait_ns, 0))"
 _PARTS = ", ".join(
     f"avg({name}_ns) AS {name}_ns" for name in ("step", "compute", "exposed_communication", "memory", "idle", "input")
 )
@@ -45,6 +50,18 @@ DASHBOARDS = {
                 f"SELECT rank, {_PARTS} FROM v_step_split WHERE run = {RUN} AND counted GROUP BY 1 ORDER BY 1",
             ),
             (
+                "Modules, over the capture",
+                "table",
+                f"SELECT module, phase, calls, host_ns, device_ns FROM v_module_stat WHERE {OF_RANK} "
+                "ORDER BY device_ns DESC, host_ns DESC LIMIT 200",
+            ),
+            (
+                "Idle time, over the counted steps",
+                "table",
+                f"SELECT cause, culprit, function, file, sum(total_ns) AS total_ns FROM v_idle WHERE {OF_RANK} "
+                "AND counted GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT 200",
+            ),
+            (
                 "Input pipeline: queues",
                 "table",
                 "SELECT queue, count(*) AS samples, round(100 * avg((size = 0)::int), 1) AS empty_percent, "
@@ -60,7 +77,7 @@ DASHBOARDS = {
         ],
     ),
     "history": (
-        ["workload", "operator"],
+        ["workload", "operator", "peak_tflops"],
         [
             (
                 "A step and its parts",
@@ -73,6 +90,25 @@ DASHBOARDS = {
                 "timeseries",
                 f"SELECT started_at AS time, sum(per_step_ns) AS per_step_ns FROM v_op_history WHERE {OF_WORKLOAD} "
                 "AND op_key = ${operator:sqlstring} GROUP BY run, started_at ORDER BY 1",
+            ),
+            (
+                "Idle time by cause",
+                "timeseries",
+                "SELECT started_at AS time, idle_input_ns, idle_host_ns, idle_queued_ns "
+                f"FROM v_history WHERE {OF_WORKLOAD} AND NOT excluded ORDER BY 1",
+            ),
+            (
+                "FLOP utilisation in percent, of the chosen peak",
+                "timeseries",
+                "SELECT started_at AS time, flops_per_s / 1e10 / ${peak_tflops:sqlstring}::float AS percent "
+                f"FROM v_history WHERE {OF_WORKLOAD} AND NOT excluded ORDER BY 1",
+            ),
+            (
+                "Bus bandwidth in bytes a second",
+                "timeseries",
+                "SELECT r.started_at AS time, c.rate AS bus_bytes_per_s FROM v_run r, LATERAL (SELECT "
+                f"sum(bus_bytes_per_s * {_MOVING}) / sum({_MOVING}) AS rate FROM v_collective "
+                f"WHERE run = r.run AND counted AND bus_bytes_per_s > 0) c WHERE {OF_WORKLOAD} ORDER BY 1",
             ),
             (
                 "Runs",

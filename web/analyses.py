@@ -7,12 +7,13 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import APIRouter, Query
 from starlette.responses import Response
 
-from profdb.declaring import Analysis, Parameter
+from profdb.declaring import Analysis, Factors, Parameter, factors
 from profdb.web.replies import Db, json_reply
 
 
 def add_route(router: APIRouter, analysis: Analysis) -> None:
     def answer(db: Any, run: str, **given: Any) -> Response:
+        given |= {p.name: factors(given[p.name]) for p in analysis.parameters if p.type == Factors | None}
         return json_reply(analysis.method(db, run, **{name: v for name, v in given.items() if v is not None}))
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -34,5 +35,7 @@ def _query(parameter: Parameter) -> inspect.Parameter:
     elif kind == Sequence[str]:
         # One value to each repeat of the parameter, which is therefore named in the singular.
         kind, default, limits = list[str] | None, None, {"alias": parameter.name.removesuffix("s"), "max_length": 200}
+    elif kind == Factors | None:
+        kind, limits = list[str] | None, {"max_length": 200}
     annotation = Annotated[kind, Query(description=parameter.help, **limits)]  # type: ignore[valid-type]
     return inspect.Parameter(parameter.name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)

@@ -131,9 +131,9 @@ def tensors(
 
 
 @router.get("/runs/{run:path}/check", response_model=profdb.Check)
-def check(db: Db, run: str, baseline: str | None = None) -> Response:
+def check(db: Db, run: str, baseline: str | None = None, label: Labels = None) -> Response:
     """The CI gate, with the default thresholds."""
-    return json_reply(db.check(run, baseline=baseline))
+    return json_reply(db.check(run, baseline=baseline, labels=labels(label)))
 
 
 @router.get("/runs/{run:path}/export")

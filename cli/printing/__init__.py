@@ -4,9 +4,9 @@ from dataclasses import fields
 from typing import Any
 
 from profdb.cli.output import print_facts, print_section
-from profdb.cli.printing import devices, time
+from profdb.cli.printing import code, devices, time
 
-_PRINTERS = {name: getattr(module, name) for module in (devices, time) for name in module.__all__}
+_PRINTERS = {name: getattr(module, name) for module in (code, devices, time) for name in module.__all__}
 
 
 def for_people(analysis: str, result: Any, run: str, arguments: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The analyses of what a device held and did."""
 
+from dataclasses import replace
 from typing import Any
 
 import profdb
@@ -20,6 +21,14 @@ def memory(found: "profdb.Memory", run: str, node: int | None, **_: object) -> N
 
     print_section("Peak", found.ranks)
     print_section("Components", found.components[:20])
+    for of_rank in dict.fromkeys(holder.rank for holder in found.holders):
+        own = [
+            replace(h, operator=h.operator or ("(outside any call)" if h.tensors else "(before the capture)"))
+            for h in found.holders
+            if h.rank == of_rank
+        ]
+        columns = ["size_bytes", "peak_percent", "phase", "operator", "module", "tensors"]
+        print_section(f"Who holds the peak on rank {of_rank}, device {own[0].device}", own[:10], columns)
     curves: dict[tuple[int, int | None], list[Any]] = {}
     for point in found.curve:
         curves.setdefault((point.rank, point.graph_id), []).append(point)

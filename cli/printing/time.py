@@ -78,7 +78,15 @@ def diagnose(findings: "list[profdb.Finding]", run: str, **_: object) -> None:
             + (f" ({duration(finding.at_stake_ns)}{share})" if finding.at_stake_ns else "")
         )
         write(f"   {finding.evidence}")
+        if finding.place:
+            write(f"   In: {finding.place}")
+        if finding.gain_ns is not None:
+            what = "Halving it" if finding.code == "dominant_operator" else "Fixing it"
+            how = "about" if finding.gain_from == "replay" else "at most"
+            write(f"   {what} gives back {how} {duration(finding.gain_ns)}.")
         write(f"   Try: {finding.advice}")
+    if sum(finding.gain_ns is not None for finding in findings) > 1:
+        write("Each gain is for that fix alone. They overlap, and do not add up.")
     if not findings:
         write("Nothing stands out.")
 

@@ -64,6 +64,12 @@ run = sa.Table(
     boolean("pinned", "`prune` leaves the run alone.", required=True),
     boolean("excluded", "The run is never part of a baseline.", required=True),
     moment("pruned_at", "When the run's events were dropped."),
+    boolean(
+        "accepted",
+        "Its regression is wanted, so it enters the baseline at once.",
+        required=True,
+        server_default=sa.false(),
+    ),
     sa.Index(None, "workload", "started_at"),
     sqlite_autoincrement=True,
 )

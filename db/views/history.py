@@ -27,6 +27,27 @@ def _mean(table: str, column: str, doc: str, name: str = "") -> Field:
     return Field(name or column, f"(SELECT avg(CAST(t.{column} AS DOUBLE PRECISION)) FROM {rows})", "real", doc)
 
 
+_COUNTED_STEPS = "source s JOIN step_breakdown b ON b.source_id = s.id WHERE s.run_id = r.id AND b.counted AND s.counts"
+
+
+def _idle(cause: str, doc: str) -> Field:
+    total = (
+        "SELECT coalesce(sum(t.total_ns), 0) FROM source s JOIN culprit c ON c.source_id = s.id "
+        "JOIN idle t ON t.source_id = c.source_id AND t.culprit_id = c.id "
+        f"WHERE s.run_id = r.id AND t.counted = 1 AND s.counts AND c.cause = '{cause}'"
+    )
+    steps = f"SELECT nullif(sum(b.split_devices), 0) FROM {_COUNTED_STEPS} AND s.rollup_version > 1"
+    return Field(f"idle_{cause}_ns", f"CAST(({total}) AS DOUBLE PRECISION) / ({steps})", "real", doc)
+
+
+_FLOPS = (
+    "(SELECT sum(t.flops * t.steady_calls / t.calls) FROM source s JOIN work w ON w.source_id = s.id "
+    "JOIN op_cost t ON t.source_id = w.source_id AND t.work_id = w.id WHERE s.run_id = r.id AND w.counted AND s.counts "
+    "AND t.family IN ('gemm', 'conv', 'attention') AND t.phase <> 'recompute' AND t.calls > 0) * 1e9 / "
+    "(SELECT nullif(sum(b.split_ns * CASE WHEN b.split_devices > 0 THEN b.split_devices ELSE 1 END), 0) "
+    f"FROM {_COUNTED_STEPS})"
+)
+
 VIEWS = [
     View(
         "v_history",
@@ -51,6 +72,12 @@ VIEWS = [
                 "AND s.basis IN ('prefill', 'decode'))",
                 "text",
                 "For a server, which steps these are the means of.",
+            ),
+            _idle("input", "The part of `idle_ns` in which the host was in the loader."),
+            _idle("host", "The part in which the next work was not yet launched."),
+            _idle("queued", "The part in which it was."),
+            Field(
+                "flops_per_s", _FLOPS, "real", "Of matrix operators with a known cost, over the step, for one device."
             ),
         ),
         "run r",

@@ -69,6 +69,7 @@ VIEWS = [
                 "text",
                 "`rollups`, else `reader` or `pruned`, if a source is stale in that way; see `v_source`.",
             ),
+            *stored("r", runs.run, "accepted"),
         ),
         "run r",
         ("run",),

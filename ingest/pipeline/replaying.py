@@ -21,7 +21,7 @@ _DERIVED_COLUMNS = ("source_id", "seq", "parent_seq", "depth")
 def replay(connection: sa.Connection, source: StoredSource, folder: Path) -> Recording:
     recording = Recording(source.path, folder, Options(step_marker=source.step_marker))
     recording.owns_steps, recording.shares_steps = source.owns_steps, source.shares_steps
-    recording.facts.device = source.device
+    recording.facts.device, recording.facts.world_size = source.device, source.world_size
     stored = _Stored(connection, source.id)
     for row in stored.rows(rollups.stated_step):
         recording.steps[row["step"]] = Step(**{field.name: row[field.name] for field in fields(Step)})

@@ -1,5 +1,7 @@
 """Sorting and summing by integer keys."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from profdb.db.columns import Columns, Ints, concatenate, length, take
@@ -36,6 +38,32 @@ def group_starts(*keys: Ints) -> Ints:
     return np.flatnonzero(changes)
 
 
+def map_distinct(function: Callable[..., int], *keys: Ints) -> Ints:
+    """The function of each row's keys. It is called once for equal ones."""
+    order = order_by(*keys)
+    firsts = group_starts(*(key[order] for key in keys))
+    found = np.fromiter(map(function, *(key[order[firsts]].tolist() for key in keys)), np.int64, len(firsts))
+    result = np.empty(len(order), np.int64)
+    result[order] = np.repeat(found, np.diff(firsts, append=len(order)))
+    return result
+
+
+def summed(rows: Columns, *keys: str) -> Columns:
+    """One row for equal keys, in their order, with the sums of the other columns."""
+    if not length(rows):
+        return rows
+    rows = take(rows, order_by(*(rows[key] for key in keys)))
+    starts = group_starts(*(rows[key] for key in keys))
+    return {name: v[starts] if name in keys else np.add.reduceat(v, starts) for name, v in rows.items()}
+
+
+def spread(firsts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """Every number from each first up to its end: the row that it is of, and the number."""
+    counts = np.maximum(ends - firsts, 0)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return rows, np.arange(len(rows)) + (firsts - np.cumsum(counts) + counts)[rows]
+
+
 class Sums:
     """Running sums of some columns, grouped by others."""
 
@@ -45,15 +73,10 @@ class Sums:
 
     def add(self, rows: Columns) -> None:
         if length(rows):
-            self._parts.append(self._summed(rows))
+            self._parts.append(summed(rows, *self._keys))
         # Merging only when the new parts outweigh the merged one keeps the work linear.
         if len(self._parts) > 1 and sum(map(length, self._parts[1:])) > max(100_000, length(self._parts[0])):
             self._parts = [self.result()]
 
     def result(self) -> Columns:
-        return self._summed(concatenate(self._parts)) if self._parts else {}
-
-    def _summed(self, rows: Columns) -> Columns:
-        rows = take(rows, order_by(*(rows[key] for key in self._keys)))
-        starts = group_starts(*(rows[key] for key in self._keys))
-        return {name: v[starts] if name in self._keys else np.add.reduceat(v, starts) for name, v in rows.items()}
+        return summed(concatenate(self._parts), *self._keys) if self._parts else {}

@@ -1,6 +1,7 @@
 """What names tell: the role of a slice, and which operator it is across builds."""
 
 import re
+import sys
 import tomllib
 from functools import cache
 from importlib.resources import files
@@ -50,6 +51,8 @@ class _Lists(msgspec.Struct, forbid_unknown_fields=True):
     input: list[str] = []
     host_communication: list[str] = []
     collective_operators: list[str] = []
+    library_files: list[str] = []
+    own_files: list[str] = []
 
 
 Patterns = dict[str, list[re.Pattern[str]]]
@@ -89,6 +92,13 @@ class Names:
 
     def starts_collective(self, name: str) -> bool:
         return any(self._matches(table, "collective_operators", name) for table in (self._own, _built_in()))
+
+    def is_library(self, file: str) -> bool:
+        """Whether a Python file, without its install prefix, belongs to a framework or to Python itself."""
+        if self._matches(self._own, "own_files", file):
+            return False
+        is_listed = any(self._matches(table, "library_files", file) for table in (self._own, _built_in()))
+        return is_listed or file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names
 
     def _role(self, table: Patterns, kind: str, name: str) -> str | None:
         if kind_of(kind).role:

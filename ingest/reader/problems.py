@@ -23,7 +23,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     ),
     "earlier_work_missing": (
         "info",
-        "The first launches queued behind work that the capture lacks. The first step counts from its first work.",
+        "The first launches seem to queue behind unrecorded work. The first step counts from its first work.",
     ),
     "whole_graphs": ("info", "Each replay of a graph is one block of compute, without its kernels."),
     "zero_timestamp": ("warning", "A slice has the time zero, far from all others. It is kept without a duration."),
@@ -41,6 +41,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "rounded_times": ("warning", "A spreadsheet rounded the start times. The durations are whole."),
     "infinite_counter": ("warning", "A kernel's counter is infinite, or too large for a double. It is kept as NULL."),
     "shapes_not_summed": ("warning", "There are too many distinct input shapes to sum them all."),
+    "paths_cut": ("warning", "Code paths are too many or too deep. The time of the rest goes to their callers."),
     "bad_event": ("error", "An event cannot be read and is lost."),
     "bad_row": ("error", "A line or row cannot be read and is lost."),
     "bad_record": ("error", "A binary record cannot be read and is lost."),

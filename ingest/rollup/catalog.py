@@ -34,7 +34,7 @@ class Catalog:
             if site.op_type and not self.ops[op_id].op_type:
                 self.ops[op_id] = site
         self.keys = [op_key(op.name, op.op_type) for op in self.ops]
-        names = Names()
+        self.names = names = Names()
         own_roles = [names.own_role(op.kind, op.name) for op in self.ops]
         self._roles = [
             own or op.role or names.role(op.kind, op.name) for own, op in zip(own_roles, self.ops, strict=True)
@@ -44,7 +44,6 @@ class Catalog:
         starts = [ranges and names.starts_collective(op.name) for ranges, op in zip(is_range, self.ops, strict=True)]
         self.starts_collective = np.array(starts, bool)
         """By operator."""
-        recording.facts.own_names = short_hash(sorted(names.own_used))[:8] if names.own_used else None
         firsts: dict[tuple[str, str], int] = {}
         self.key_op = _ints([firsts.setdefault((op.kind, self.keys[i]), i) for i, op in enumerate(self.ops)])
         """For each operator, the first one with the same key."""
@@ -91,12 +90,16 @@ class Catalog:
                 self._roles[op_id] = "communication"
         self.role = _ints([ROLES.index(role) for role in self._roles])[self.op]
 
+    def communicating_keys(self) -> set[str]:
+        return {key for key, role in zip(self.keys, self._roles, strict=True) if role == "communication"}
+
     def named(self, pattern: re.Pattern[str]) -> Mask:
         """The sites whose name has the pattern."""
         return np.array([bool(pattern.search(op.name)) for op in self.ops], bool)[self.op]
 
     def write(self, slices: Ints, total_ns: Ints, device_ns: Ints) -> None:
         recording = self._recording
+        recording.facts.own_names = short_hash(sorted(self.names.own_used))[:8] if self.names.own_used else None
         used = self.used | (slices > 0)
         for track_id in np.unique(self.track[used]).tolist():
             recording.add("track", id=track_id, **asdict(recording.tracks[track_id]))

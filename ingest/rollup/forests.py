@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from profdb.db.columns import Ints, Mask
-from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.groups import group_starts, map_distinct, order_by
 
 
-def depths(parent: Ints, of_roots: Ints) -> Ints:
-    """Each node's distance from its root, added to that root's own value."""
-    total = np.where(parent < 0, of_roots, 1)
+def depths(parent: Ints, of_roots: Ints, of_others: Ints | int = 1) -> Ints:
+    """The sum of the values from each node up to its root: by default its distance, added to the root's value."""
+    total = np.where(parent < 0, of_roots, of_others)
     above = parent.copy()
     asking = np.flatnonzero(above >= 0)
     # Each round doubles the distance covered.
@@ -44,9 +44,6 @@ def descend(parent: Ints, start: Ints, labelled: Mask, child: Callable[..., int]
     order = order_by(levels)
     for level in np.split(rows[order], group_starts(levels[order])[1:]) if len(rows) else ():
         keys = [np.where(above[level] < 0, start[level], ids[above[level]]), *(label[level] for label in labels)]
-        order = order_by(*keys)
-        firsts = group_starts(*(key[order] for key in keys))
-        found = list(map(child, *(key[order[firsts]].tolist() for key in keys)))
-        ids[level[order]] = np.repeat(found, np.diff(np.r_[firsts, len(order)]))
+        ids[level] = map_distinct(child, *keys)
     settled: Ints = ids[stop]
     return settled

@@ -8,8 +8,8 @@ from profdb.ingest.reader.spool import Lookup
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.steps import Steps
 
-_PLACE = ("start_ns", "step", "parent_seq", "depth", "chain")
-"""When a launch was and in which stated step, and where what it launched hangs in the tree."""
+_PLACE = ("start_ns", "step", "parent_seq", "depth", "chain", "path", "track")
+"""When a launch was, on which thread and in which stated step, and where what it launched hangs in the tree."""
 
 
 class Launches:
@@ -31,6 +31,8 @@ class Launches:
                 "start_ns": calls["start_ns"][rows],
                 "step": steps[rows],
                 "chain": calls["chain"][rows],
+                "path": calls["path"][rows],
+                "track": catalog.track[sites[rows]],
                 "parent_seq": np.where(above < 0, NULL, seq[above]),
                 "depth": np.where(above < 0, 0, calls["depth"][above] + 1),
             }
@@ -56,10 +58,11 @@ class Launches:
     def link(self, slices: Columns, steps: Steps) -> None:
         """Give launched slices their launch's step and place in the tree, and write the links.
 
-        It adds the columns `launched_by` and `launch_ns`, which is NULL for work launched before the capture.
+        It adds `launched_by`, `launch_track` and `launch_ns`, which is NULL for work launched before the capture.
         """
         slices["launch_ns"] = slices["start_ns"].copy()
         slices["launched_by"] = np.full(length(slices), NULL)
+        slices["launch_track"] = np.full(length(slices), -1)
         if not (self._calls or self._operators):
             return
         rows = np.flatnonzero(self._catalog.launched[slices["site_id"]])
@@ -78,7 +81,8 @@ class Launches:
         # Profilers count their ids up, which tells an early launch from one that was merely not recorded.
         slices["launch_ns"][rows[orphans & (correlation < self._first_correlation)]] = NULL
         slices["launch_ns"][rows[found]] = links["start_ns"][found]
-        for name in ("parent_seq", "depth", "chain"):
+        slices["launch_track"][rows[found]] = links["track"][found]
+        for name in ("parent_seq", "depth", "chain", "path"):
             slices[name][rows[found]] = links[name][found]
         if found.any():
             stored = {name: links[name] for name in ("launch_seq", "operator_seq", "op_id")}
@@ -96,6 +100,9 @@ class Launches:
         links["operator_seq"][better] = named["parent_seq"][better]
         links["op_id"][better] = self._catalog.op[sites[better]]
         links["chain"][better] = named["chain"][better]
+        # On its own thread, a launch may lie deeper: in a function that the operator called, or in a blocking copy.
+        elsewhere = better & (links["track"] != named["track"])
+        links["path"][elsewhere] = named["path"][elsewhere]
         only = named["found"] & ~links["found"]
         for name in _PLACE:
             links[name][only] = named[name][only]

@@ -51,6 +51,11 @@ class Clock:
         """Whether launches queued up before any recorded work ran. One slow launch may only be loading its code."""
         return len(self._first_launches) == 2 and self._first_launches[0] != NULL
 
+    def extent(self) -> tuple[int, int]:
+        """From the first step's start or the first work, to the last work."""
+        is_marked = self._first_start != NULL and not self.lacks_earlier_work()
+        return int(min(self._extent[0], self._first_start) if is_marked else self._extent[0]), int(self._extent[1])
+
     def devices(self) -> list[int]:
         return np.flatnonzero(self._busy > _STRAY * self._busy.max()).tolist()
 

@@ -10,14 +10,17 @@ from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.chains import Chains
 from profdb.ingest.rollup.forests import depths, nearest
 from profdb.ingest.rollup.launches import Launches
+from profdb.ingest.rollup.paths import Paths
 
-_NEEDED = ("start_ns", "site_id", "seq", "step", "correlation", "external_id", "arg_set")
+_NEEDED = ("start_ns", "site_id", "seq", "step", "correlation", "external_id", "arg_set", "sequence_number")
+_INHERITED = ("depth", "chain", "in_module", "path")
 _MODULE_CALL = re.compile(r"^nn\.Module: |(^|[ .:])(forward|construct)$")
 
 
 class Tree:
-    def __init__(self, catalog: Catalog, launches: Launches, chains: Chains) -> None:
+    def __init__(self, catalog: Catalog, launches: Launches, chains: Chains, paths: Paths) -> None:
         self._chains = chains
+        self._paths = paths
         self._is_module = catalog.named(_MODULE_CALL)
         self._catalog = catalog
         self._launches = launches
@@ -27,16 +30,18 @@ class Tree:
         """The time of children that lie in a later bucket than their parent."""
 
     def add(self, slices: Columns) -> None:
-        """Add the columns `parent_seq`, `depth`, `self_ns`, `chain` and `in_module`. Buckets come in time order."""
+        """Add the columns `parent_seq`, `self_ns`, `parent_path` and those of `_INHERITED`. Buckets come in order."""
         count = length(slices)
         slices |= {"parent_seq": np.full(count, NULL), "depth": np.zeros(count, np.int64)}
         slices |= {"self_ns": slices["dur_ns"].copy(), "chain": np.full(count, -1), "in_module": np.zeros(count, bool)}
+        slices |= {"path": np.zeros(count, np.int64), "parent_path": np.full(count, -1)}
         rows = np.flatnonzero(self._catalog.nested[slices["site_id"]])
         if not len(rows):
             return
-        calls = {name: slices[name][rows] for name in (*_NEEDED, "depth", "chain", "in_module") if name in slices}
+        calls = {name: slices[name][rows] for name in (*_NEEDED, *_INHERITED) if name in slices}
         # A call that never ended has a parent and no children.
         calls["end_ns"] = calls["start_ns"] + np.maximum(slices["dur_ns"][rows], 0)
+        calls["passes"] = np.zeros(len(rows), np.int64)
         carried = sum(map(length, self._open))
         calls = concatenate([*self._open, calls])
         new = np.arange(length(calls)) >= carried
@@ -46,11 +51,13 @@ class Tree:
         above = np.where(new, parent, -1)
         calls["depth"] = depths(above, calls["depth"])
         calls["chain"] = self._chains.of(calls, above, new)
+        self._paths.descend(calls, above, new)
         modules = nearest(above, self._is_module[calls["site_id"]] | calls["in_module"])
         calls["in_module"] |= (above >= 0) & (modules[above] >= 0)
         covered = self._covered(calls, parent, new)
         slices["parent_seq"][rows] = np.where(parent[carried:] < 0, NULL, calls["seq"][parent[carried:]])
-        for name in ("depth", "chain", "in_module"):
+        slices["parent_path"][rows] = np.where(parent[carried:] < 0, -1, calls["path"][parent[carried:]])
+        for name in _INHERITED:
             slices[name][rows] = calls[name][carried:]
         slices["self_ns"][rows] -= covered[carried:]
         self._late.append(take({"seq": calls["seq"], "covered_ns": covered}, ~new & (covered > 0)))

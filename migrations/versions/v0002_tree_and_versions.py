@@ -1,4 +1,4 @@
-"""Format 2: the call tree, counters as rows, and what a rebuild of the roll-ups starts from."""
+"""Format 2: the call tree, counters as rows, what a rebuild starts from, and the roll-ups of code and efficiency."""
 
 from typing import Any
 
@@ -20,6 +20,8 @@ def upgrade() -> None:
     _counters()
     _what_readers_said()
     _time_model()
+    _code()
+    _efficiency()
     op.execute("UPDATE store_format SET version = 2, oldest_client = 2")
 
 
@@ -101,12 +103,124 @@ def _time_model() -> None:
     )
 
 
+def _code() -> None:
+    _add_flags("run", accepted=False)
+    small, text, real = sa.Integer(), sa.Text(), sa.Double[float]()
+    _source_table(
+        "frame",
+        "id",
+        _required("id", small),
+        *_all_required(text, "kind", "name", "phase"),
+        *_nullable(text, "file", "role"),
+        *_nullable(INT64, "line"),
+    )
+    _source_table(
+        "module",
+        "id",
+        _required("id", small),
+        *_all_required(text, "module", "module_class"),
+        *_nullable(small, "parent_id"),
+        *_nullable(text, "file"),
+        *_nullable(INT64, "line"),
+    )
+    _source_table(
+        "module_stat",
+        "module_id phase",
+        _required("module_id", small),
+        _required("phase", text),
+        *_nullable(INT64, "calls"),
+        *_all_required(INT64, "host_ns", "device_ns"),
+    )
+    _source_table(
+        "phase_step",
+        "seq",
+        *_all_required(INT64, "seq", "device_ns", "host_ns"),
+        *_nullable(INT64, "step"),
+        _required("counted", sa.Boolean()),
+        _required("phase", text),
+    )
+    _source_table(
+        "work",
+        "id",
+        _required("id", small),
+        *_nullable(text, "phase"),
+        *_all_required(INT64, "steps", "step_ns"),
+        _required("counted", sa.Boolean()),
+        _required("digest", text),
+        *_all_required(real, "elements", "elements_deviation"),
+    )
+    _source_table("input_set", "id", _required("id", small), *_all_required(text, "shapes", "types"))
+    _source_table(
+        "code_path",
+        "id",
+        *_all_required(small, "id", "work_id", "depth", "frame_id"),
+        *_nullable(small, "parent_id", "module_id", "function_id", "operator_id", "input_set_id"),
+        *_all_required(INT64, "calls", "host_ns", "device_ns", "step_idle_ns", "step_drained_ns"),
+        *_all_required(INT64, "step_host_ns", "step_host_deviation", "step_device_ns", "step_device_deviation"),
+        *_all_required(real, "step_calls", "step_calls_deviation", "step_elements", "step_elements_deviation"),
+        *_nullable(INT64, "input_hash"),
+    )
+
+
+def _efficiency() -> None:
+    small, text = sa.Integer(), sa.Text()
+    _source_table(
+        "culprit",
+        "id",
+        _required("id", small),
+        _required("cause", text),
+        *_nullable(text, "device", "culprit", "kind", "function", "file"),
+        *_nullable(INT64, "line"),
+    )
+    _source_table(
+        "idle",
+        "culprit_id seq",
+        *_all_required(small, "culprit_id", "counted"),
+        *_all_required(INT64, "seq", "total_ns"),
+        *_nullable(INT64, "step"),
+    )
+    _source_table(
+        "op_cost",
+        "seq",
+        *_all_required(INT64, "seq", "calls", "host_ns", "steady_calls", "steady_ns"),
+        _required("work_id", small),
+        *_all_required(text, "name", "phase", "family"),
+        *_nullable(small, "module_id"),
+        *_nullable(text, "shapes", "dtype"),
+        *_nullable(sa.Double(), "flops", "bytes"),
+        *_nullable(INT64, "device_ns"),
+    )
+    _source_table(
+        "collective",
+        "seq",
+        *_all_required(INT64, "seq", "start_ns", "dur_ns", "ordinal", "siblings"),
+        _required("counted", sa.Boolean()),
+        _required("collective", text),
+        *_nullable(text, "group_name"),
+        *_nullable(INT64, "step", "group_size", "size_bytes"),
+        *_nullable(small, "module_id"),
+    )
+    _source_table(
+        "memory_holder",
+        "seq",
+        *_all_required(INT64, "seq", "size_bytes"),
+        _required("device", text),
+        *_nullable(text, "operator", "phase"),
+        *_nullable(small, "module_id"),
+        *_nullable(INT64, "tensors"),
+    )
+
+
 def _origin() -> sa.Column[str]:
     return sa.Column("origin", sa.Text(), nullable=False, server_default="mark")
 
 
 def _required(name: str, type_: Any) -> sa.Column[Any]:
     return sa.Column(name, type_, nullable=False)
+
+
+def _all_required(type_: Any, *names: str) -> list[sa.Column[Any]]:
+    return [_required(name, type_) for name in names]
 
 
 def _nullable(type_: Any, *names: str) -> list[sa.Column[Any]]:

@@ -112,11 +112,17 @@ def notes(scope: Scope) -> list[str]:
     origins = scope.select(rollups.step, rollups.step.c.origin).where(scope.counted(rollups.step)).distinct()
     if inferred := sorted(set(scope.values(origins)) - {"mark"}):
         found.append(f"The steps were inferred ({', '.join(inferred)}); `profdb show` tells from what.")
-    if left := [s["path"] for s in sources if not s["counts"] and s["basis"] != "prefill" and scope.step is None]:
+    if left := [s["path"] for s in sources if _is_left_out(s, sources) and scope.step is None]:
         found.append(f"{counted(len(left), 'source')} without steps of this sort left out: {some(left)}.")
     if ranks_with_collectives_apart(scope):
         found.append("The step trace times collectives apart from the tasks, so here they are part of idle.")
     return found
+
+
+def _is_left_out(source: Row, sources: list[Row]) -> bool:
+    if source["basis"] == "capture":
+        return any(other["counts"] and other["basis"] != "capture" for other in sources)
+    return not source["counts"] and source["basis"] != "prefill"
 
 
 def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
@@ -124,12 +130,15 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
     steps = scope.counted_steps()
     spent, launcher = rollups.op_step, events.op.alias("launcher")
     keys = (
-        *(SOURCE.format, OP.kind, OP.role, OP_KEY.label("name")),
+        *(SOURCE.format, SOURCE.basis, OP.kind, OP.role, OP_KEY.label("name")),
         sa.func.coalesce(launcher.c.op_key, launcher.c.name).label("launcher"),
     )
     sums = (sa.func.sum(spent.c.calls).label("calls"), sa.func.sum(spent.c.self_ns).label("ns"))
     query = scope.select_with_op(spent, *keys, *sums).outerjoin(launcher, by_id(launcher, spent.c.launched_by_op_id))
     rows = scope.rows(query.where(scope.counted(spent)).group_by(*keys))
+    # A format without steps has totals for its whole capture, which are no part of another format's step.
+    if any(row["basis"] != "capture" for row in rows):
+        rows = [row for row in rows if row["basis"] != "capture"]
     on_device = [row for row in rows if row["role"] in DEVICE_ROLES and row["kind"] not in HOST_KINDS]
     on_host = [row for row in rows if row["kind"] in HOST_KINDS and row["name"] != "ProfilerStep"]
 

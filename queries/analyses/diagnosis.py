@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from profdb.db.tables import details
 from profdb.queries.analyses.findings import Finding, state
+from profdb.queries.analyses.findings.code import InCode
+from profdb.queries.analyses.findings.gains import with_gains
 from profdb.queries.analyses.findings.time import StepTime
 from profdb.queries.scope import SOURCE, Scope, percent
 
@@ -14,16 +16,21 @@ _NO_TIMELINE = (
 
 
 def diagnose(scope: Scope) -> list[Finding]:
-    """Wrong numbers first, then the most time at stake, then the rest."""
+    """Wrong numbers first, then the most time to gain, then the rest."""
     found = [finding for check in _OF_STATE for finding in check(scope)]
     has_timeline = False
     phases: list[str | None] = [*scope.phases()]
     for phase in phases or [None]:
         steps = StepTime(replace(scope, phase=phase))
         has_timeline |= bool(steps.splits)
-        found += [
-            replace(f, step_percent=percent(f.at_stake_ns, steps.whole_ns), phase=phase) for f in steps.findings()
-        ]
+        of_time = list(steps.findings())
+        if steps.whole_ns:
+            in_code = InCode(replace(scope, phase=phase), steps.whole_ns)
+            of_time = [replace(f, place=f.place or in_code.place_of(f, steps.dominant)) for f in of_time]
+            of_time = with_gains(
+                replace(scope, phase=phase), [*of_time, *in_code.findings()], steps.whole_ns, steps.dominant
+            )
+        found += [replace(f, step_percent=percent(f.at_stake_ns, steps.whole_ns), phase=phase) for f in of_time]
     bases = {source["basis"] for source in scope.sources() if source["slices"]}
     if bases == {"graph capture"}:
         found = [finding for finding in found if finding.at_stake_ns is None]
@@ -35,7 +42,15 @@ def diagnose(scope: Scope) -> list[Finding]:
         found.append(
             _not_examined(_NO_TIMELINE + also, "Ingest the profiler's trace too. `profdb search RUN` has the totals.")
         )
-    return sorted(found, key=lambda f: (f.code != "not_finite", -(f.step_percent or 0), -(f.at_stake_ns or 0)))
+    return sorted(
+        found, key=lambda f: (f.code != "not_finite", -_gain_percent(f), f.code != "slow_rank", -(f.at_stake_ns or 0))
+    )
+
+
+def _gain_percent(finding: Finding) -> float:
+    if finding.gain_ns is None or not finding.at_stake_ns:
+        return finding.step_percent or 0
+    return round((finding.step_percent or 0) * finding.gain_ns / finding.at_stake_ns, 6)
 
 
 def _not_examined(evidence: str, advice: str) -> Finding:

@@ -1,16 +1,19 @@
 """What filled the device's memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.db.tables import details
+from profdb.db.tables import code, details, efficiency
+from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.scope import (
     SOURCE,
     Query,
+    Row,
     Scope,
+    by_id,
     grouped,
     percent,
 )
@@ -65,6 +68,20 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Holder:
+    rank: int
+    device: str | None
+    module: str | None
+    """A `*` stands for the numbers of like instances, which are summed."""
+    operator: str | None
+    """None for memory from before the capture, or from outside any recorded call."""
+    phase: str | None
+    tensors: int | None
+    size_bytes: int
+    peak_percent: float | None
+
+
+@dataclass(frozen=True)
 class Memory:
     ranks: list[RankMemory]
     components: list[Component]
@@ -72,6 +89,8 @@ class Memory:
     """Every node of each graph; of samples over time, the highest of each of 400 stretches."""
     tensors: list[Tensor]
     """Alive at the node that was asked for, the largest first."""
+    holders: list[Holder] = field(default_factory=list)
+    """Who holds each rank's peak, the largest first. They add up to it."""
 
 
 def memory(scope: Scope, graph: int | None = None, node: int | None = None) -> Memory:
@@ -99,7 +118,50 @@ def memory(scope: Scope, graph: int | None = None, node: int | None = None) -> M
             )
         tensors = _alive(scope, graphs[0] if graph is None else graph, node)
     curve += [point for whole in _wholes(components).values() for point in _over_time(scope, whole)]
-    return Memory(per_rank(scope, components), components, curve, tensors)
+    return Memory(per_rank(scope, components), components, curve, tensors, _holders(scope, _wholes(components)))
+
+
+def _holders(scope: Scope, wholes: dict[int, Component]) -> list[Holder]:
+    table = efficiency.memory_holder
+    query = scope.select(table, SOURCE.rank, table, code.module.c.module).outerjoin(
+        code.module, by_id(code.module, table.c.module_id)
+    )
+    rows = scope.rows(query)
+    rows += [row for rank in wholes.keys() - {row["rank"] for row in rows} for row in _allocations(scope, wholes[rank])]
+    found = []
+    for rank, own in sorted(grouped(rows, "rank").items()):
+        # Of a rank's captures and devices, the highest peak; the host's only if there is no other.
+        peaks = grouped(own, lambda row: (row["source_id"], row["device"])).values()
+        peak = max(peaks, key=lambda of: (of[0]["device"] != "cpu", sum(row["size_bytes"] for row in of)))
+        whole, holders = sum(row["size_bytes"] for row in peak), []
+        for (_, operator, phase), of in grouped(
+            peak, lambda r: (pattern(r["module"]), r["operator"], r["phase"])
+        ).items():
+            size, count = sum(row["size_bytes"] for row in of), sum(row["tensors"] or 0 for row in of) or None
+            module = common_module([row["module"] for row in of])
+            holders.append(Holder(rank, of[0]["device"], module, operator, phase, count, size, percent(size, whole)))
+        found += sorted(holders, key=lambda each: (-each.size_bytes, each.module or "", each.operator or ""))
+    return found
+
+
+def _allocations(scope: Scope, whole: Component) -> list[Row]:
+    """Ascend lists each allocation with its operator, and no stack."""
+    scope, made = replace(scope, rank=whole.rank), details.memory_allocation.c
+    peak = scope.select(details.memory_sample, sa.func.min(_SAMPLE.ts_ns))
+    (at,) = scope.values(
+        peak.where(_SAMPLE.component == whole.component, _SAMPLE.allocated_bytes == whole.peak_allocated_bytes)
+    )
+    if at is None or not whole.peak_allocated_bytes:
+        return []
+    sums = (sa.func.count().label("tensors"), sa.func.sum(made.size_bytes).label("size_bytes"))
+    query = scope.select(details.memory_allocation, made.op_name.label("operator"), *sums).group_by(made.op_name)
+    alive = scope.rows(
+        query.where(made.allocated_ns <= at, sa.func.coalesce(made.released_ns > at, sa.true()), made.size_bytes > 0)
+    )
+    rest = whole.peak_allocated_bytes - sum(row["size_bytes"] for row in alive)
+    plain = {"rank": whole.rank, "source_id": None, "device": whole.device, "module": None, "phase": None}
+    earlier = [{"operator": None, "tensors": None, "size_bytes": rest}] * (rest > 0)
+    return [plain | row for row in (*alive, *earlier)] if alive and rest >= 0 else []
 
 
 def _alive(scope: Scope, graph: int, node: int) -> list[Tensor]:

@@ -1,16 +1,18 @@
 """The change in step time between two runs, split into the parts that explain it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sqlalchemy as sa
 
+from profdb.db.columns import numbered
 from profdb.db.tables import events
 from profdb.db.units import duration
 from profdb.db.words import STALE
 from profdb.ingest.reader.kinds import HOST_KINDS
 from profdb.queries import runs
 from profdb.queries.analyses import memory
+from profdb.queries.causes import Cause, Explainer
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import (
     OP,
@@ -19,10 +21,10 @@ from profdb.queries.scope import (
     grouped,
     percent,
 )
-from profdb.queries.trends import history, profile, setups, statistics
+from profdb.queries.trends import history, measures, profile, setups, statistics
 from profdb.queries.trends.profile import Key, Profile
 from profdb.queries.trends.setups import Difference
-from profdb.queries.trends.statistics import Floats
+from profdb.queries.trends.statistics import Moments
 
 SIGNIFICANCE = 0.05
 # "No change" needs an interval within the first of these parts of the thing itself, or the second of the step.
@@ -69,6 +71,12 @@ class Comparison:
     """What only one side measured."""
     differences: list[Difference]
     """In versions, labels, metrics and peak memory."""
+    causes: list[Cause] = field(default_factory=list)
+    """Places in the code, the best first: changed work, and then the same work at another speed."""
+    commit_sha: str | None = None
+    """The new run's, if it is another than the base's."""
+    efficiency: list[Difference] = field(default_factory=list)
+    """Idle time by cause, FLOP utilisation and bus bandwidth, where both runs have them."""
 
     @property
     def headline(self) -> str:
@@ -97,9 +105,11 @@ class _Noise:
 
 @dataclass
 class _Operator:
-    time: Floats
-    calls: float
+    samples: int
     role: str | None
+    mean: float = 0
+    variance: float = 0
+    calls: float = 0
 
 
 _Measured = dict[tuple[str, str], dict[Key, _Operator]]
@@ -141,7 +151,9 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
 
     step, parts = None, list[Change]()
     if len(before.steps) and len(after.steps):
-        (step,) = _changes([("step", "step time")], before.steps[None], after.steps[None], noise)
+        (step,) = _changes(
+            [("step", "step time")], Moments.of(before.steps[None]), Moments.of(after.steps[None]), noise
+        )
         if step.low_ns is None:
             counts = f"{len(before.steps)} and {len(after.steps)}"
             notes.append(
@@ -152,11 +164,12 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
     else:
         notes.append("There is no step time to compare, since a run has no steps. --step-marker names them at ingest.")
     explained = {(part.kind, part.name) for part in parts}
+    why = Explainer(connection, [base.id, new.id], phase).explain(base.id, new.id)
     return Comparison(
         base.name,
         new.name,
         unlike,
-        notes,
+        notes + why.notes,
         step,
         _largest_first(parts),
         _largest_first([change for change in changes if (change.kind, change.name) not in explained]),
@@ -166,7 +179,17 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
             for kind, _ in sorted(a.keys() - b.keys())
         ],
         _differences(scopes, described, [d for d in setups.differences(old_setup, new_setup) if d not in unlike]),
+        why.causes,
+        described[1].commit_sha if described[0].commit_sha != described[1].commit_sha else None,
+        [] if phase else _efficiency(connection, base.id, new.id),
     )
+
+
+def _efficiency(connection: sa.Connection, *ids: int) -> list[Difference]:
+    found = {name: measures.measure(connection, list(ids), name) for name in measures.OF_EFFICIENCY}
+    return [
+        Difference(name, *map(of.get, ids)) for name, of in found.items() if of.keys() == set(ids) and any(of.values())
+    ]
 
 
 def _warnings(described: list[runs.Run]) -> list[str]:
@@ -179,32 +202,36 @@ def _warnings(described: list[runs.Run]) -> list[str]:
 
 def _measured(run: Profile, by_launcher: bool) -> _Measured:
     measured: _Measured = {}
-    for series in run.series:
-        for row, (kind, name) in enumerate(series.keys):
-            role, launcher = series.roles[row], series.launchers[row]
-            if name == "ProfilerStep":
+    for series in (series for series in run.series if series.keys):
+        names = [
+            (kind, (launcher or name) if by_launcher and role == "compute" else name)
+            for (kind, name), role, launcher in zip(series.keys, series.roles, series.launchers, strict=True)
+        ]
+        keys, groups = numbered(names)
+        roles = dict(zip(names[::-1], series.roles[::-1], strict=True))
+        moments, calls = series.moments(groups), np.bincount(groups, series.calls)
+        for group, key in enumerate(keys):
+            if key[1] == "ProfilerStep":
                 continue  # The step itself is no part of it.
-            if by_launcher and role == "compute":
-                name = launcher or name
-            operators = measured.setdefault((kind, series.basis), {})
-            time = series.time[row]
-            samples = len(next(iter(operators.values())).time) if operators else len(time)
-            # Where two formats measure one kind over different steps, the second adds its mean to each sample.
-            known = operators.setdefault((kind, name), _Operator(np.zeros(samples), 0, role))
-            known.time = known.time + (time if len(time) == samples else time.mean())
-            known.calls += float(series.calls[row])
+            # Two formats may measure one kind, each over its own steps.
+            known = measured.setdefault((key[0], series.basis), {}).setdefault(
+                key, _Operator(series.samples, roles[key])
+            )
+            known.mean += float(moments.mean[group])
+            known.variance += float(moments.variance[group])
+            known.calls += float(calls[group])
     return measured
 
 
 def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], noise: _Noise) -> list[Change]:
     keys = sorted(old.keys() | new.keys())
 
-    def matrix(side: dict[Key, _Operator]) -> Floats:
-        absent = np.zeros_like(next(iter(side.values())).time)
-        return np.array([side[key].time if key in side else absent for key in keys])
+    def moments(side: dict[Key, _Operator]) -> Moments:
+        means, variances = np.array([(side[k].mean, side[k].variance) if k in side else (0, 0) for k in keys], float).T
+        return Moments(means, variances, next(iter(side.values())).samples)
 
     changes = []
-    for key, change in zip(keys, _changes(keys, matrix(old), matrix(new), noise), strict=True):
+    for key, change in zip(keys, _changes(keys, moments(old), moments(new), noise), strict=True):
         base_calls, new_calls = (side[key].calls if key in side else 0.0 for side in (old, new))
         verdict = "added" if key not in old else "removed" if key not in new else change.verdict
         counted = not np.isnan(base_calls + new_calls)
@@ -219,10 +246,10 @@ def _operator_changes(old: dict[Key, _Operator], new: dict[Key, _Operator], nois
     return changes
 
 
-def _changes(keys: list[Key], base: Floats, new: Floats, noise: _Noise) -> list[Change]:
+def _changes(keys: list[Key], base: Moments, new: Moments, noise: _Noise) -> list[Change]:
     test = statistics.welch(base, new, noise.of_runs)
     changes = []
-    figures = (base.mean(axis=1), new.mean(axis=1), test.margin(), statistics.holm(test.p))
+    figures = (base.mean, new.mean, test.margin(), statistics.holm(test.p))
     for key, (before, after, margin, p) in zip(keys, np.stack(figures, axis=1).tolist(), strict=True):
         change, unknown = after - before, np.isnan(margin)
         if unknown:
@@ -255,7 +282,7 @@ def _parts(
         "memory_ns": ("memory", "copies not hidden"),
         "input_ns": ("input", "waiting for input"),
     }
-    old, new = (np.stack([run.split[name] for name in keys]) for run in (before, after))
+    old, new = (Moments.of(np.stack([run.split[name] for name in keys])) for run in (before, after))
     parts = _changes([*keys.values()], old, new, noise)
     # Operators that run side by side add up to more than the time that passes.
     overlap = [

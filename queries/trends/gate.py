@@ -1,69 +1,22 @@
-"""The CI gate: is a run slower than its baseline by more than runs differ?"""
+"""The CI gate: does a run do more work than its baseline, or is it slower by more than runs differ?"""
 
-import os
-import tomllib
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-import msgspec
 import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import rollups
 from profdb.queries import runs
-from profdb.queries.analyses import memory
-from profdb.queries.runs import Run, RunRef
-from profdb.queries.scope import (
-    Scope,
-    average,
-    percent,
-)
+from profdb.queries.causes import Cause
+from profdb.queries.runs import RunRef
+from profdb.queries.scope import Scope, average
 from profdb.queries.trends import history, setups, statistics
-from profdb.queries.trends.statistics import FEWEST_SAMPLES, Floats
-
-Percent = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
-_LEAST_NOISE = 0.002
-_OPERATORS_SHOWN = 5
-
-
-class MetricLimit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    rise_percent: Percent | None = None
-    fall_percent: Percent | None = None
-
-
-class Thresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A change fails the gate if it passes its threshold and, for times, is also beyond the noise."""
-
-    step_percent: Percent = 2.0
-    operator_percent: Percent = 3.0
-    """What one operator may add, as a part of the step."""
-    memory_percent: Percent | None = None
-    false_alarm_rate: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.01
-    baseline_runs: Annotated[int, msgspec.Meta(ge=FEWEST_SAMPLES, le=200)] = 20
-    metrics: dict[str, MetricLimit] = {}
-
-    @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Thresholds":
-        try:
-            settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            return msgspec.convert(settings.get("check", settings), cls)
-        except OSError as error:
-            raise UsageError(f"{path}: {error.strerror}.") from None
-        except ValueError as error:
-            raise UsageError(f"{path}: {error}. The keys are {', '.join(cls.__struct_fields__)}.") from None
-
-
-@dataclass(frozen=True)
-class Gate:
-    kind: str
-    """`step`, `memory`, `metric`, or an operator's kind."""
-    name: str
-    base: float
-    new: float
-    change_percent: float | None
-    failed: bool
+from profdb.queries.trends.baseline import LASTING_COMMITS, Baseline, usual
+from profdb.queries.trends.judging import Gate, Judge, Sample
+from profdb.queries.trends.statistics import FEWEST_SAMPLES, Moments
+from profdb.queries.trends.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -74,151 +27,140 @@ class Check:
     reason: str
     baseline: list[str]
     gates: list[Gate]
-    """The step time; then the operators that added most, the largest first; then memory and metrics."""
+    """The step time; then the operators that added most, the largest first; then memory, metrics and changed work."""
+    causes: list[Cause] = field(default_factory=list)
+    """Against the baseline's last run, the best first. For a run that passes, only changes of work."""
+    commit_sha: str | None = None
+    baseline_commit_sha: str | None = None
+    """Of the baseline's last run."""
+    first_run: str | None = None
+    first_commit_sha: str | None = None
+    """Of a regression: where it began, which may be an earlier run."""
 
 
-def check(connection: sa.Connection, run: RunRef, base: RunRef | None, limits: Thresholds) -> Check:
+class _InconclusiveError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Against:
+    judge: Judge
+    runs: list[Sample]
+    relative_error: float | None
+    lacking: str | None
+    """Why times cannot be judged. Added work still can."""
+    failing: list[Sample] = field(default_factory=list)
+
+
+def check(
+    connection: sa.Connection,
+    run: RunRef,
+    base: RunRef | None,
+    limits: Thresholds,
+    labels: Mapping[str, str] | None = None,
+) -> Check:
+    if base and labels:
+        raise UsageError("Name the baseline, or pick it by labels, not both.")
     this = runs.describe(connection, run.name)
-    step_ns = history.step_times(connection, [run.id]).get(run.id)
-
-    def inconclusive(reason: str) -> Check:
-        return Check(run.name, "inconclusive", reason, [], [])
-
-    if not history.is_sound(this):
-        return inconclusive(f"{run.name} {'is incomplete' if this.status != 'complete' else 'lost input at ingest'}.")
-    if not step_ns:
-        return inconclusive(f"{run.name} has no steps.")
-    if base is None:
-        baseline = history.like_runs(connection, this, limits.baseline_runs, earlier=True)
-        # After a lasting change, only the new level is the baseline.
-        cuts = [
-            cut
-            for cut in statistics.change_points([time for *_, time in baseline])
-            if len(baseline) - cut >= FEWEST_SAMPLES
-        ]
-        baseline = baseline[max(cuts, default=0) :]
-        if len(baseline) < FEWEST_SAMPLES:
-            have = (
-                f"{this.workload} has {len(baseline)} earlier complete runs like it"
-                if this.workload
-                else "it has no workload"
+    try:
+        if not history.is_sound(this):
+            raise _InconclusiveError(
+                f"{run.name} {'is incomplete' if this.status != 'complete' else 'lost input at ingest'}."
             )
-            others = runs.list_runs(connection, runs.RunFilter(this.workload), limits.baseline_runs)
-            advice = setups.METHOD_ADVICE if any(r.stale for r in others) else "Or name one with --baseline."
-            return inconclusive(f"There is no baseline: {have}, and {FEWEST_SAMPLES} are needed. {advice}")
-    else:
-        other, times = runs.describe(connection, base.name), history.step_times(connection, [base.id])
-        known = setups.setups(connection, [base.id, run.id])
-        if not history.is_sound(other) or other.excluded or not times:
-            return inconclusive(f"The baseline {base.name} is incomplete, damaged, excluded or without steps.")
-        if unlike := setups.unlike(known[base.id], known[run.id]):
-            names = [difference.what for difference in unlike]
-            advice = f" {setups.METHOD_ADVICE}" if setups.METHOD in names else ""
-            return inconclusive(f"The baseline is unlike the run in {', '.join(names)}.{advice}")
-        baseline = [(other, base.id, times[base.id])]
-
-    judge = _Judge(connection, run, baseline, limits)
-    if judge.single_error is not None and np.isnan(judge.single_error):
-        return inconclusive(f"Against one run, each side needs {FEWEST_SAMPLES} steps to tell a change from noise.")
-    gates = [*judge.times(step_ns), *judge.memory(), *judge.metrics(this)]
-    failed = [gate for gate in gates if gate.failed]
-    against = baseline[0][0].run if len(baseline) == 1 else f"the last {len(baseline)} like runs"
-    reason = f"Step time is {gates[0].change_percent or 0:+.1f}% against {against}."
-    if not failed and (
-        absent := [name for name in limits.metrics if not any((g.kind, g.name) == ("metric", name) for g in gates)]
-    ):
-        return Check(run.name, "inconclusive", f"The run or its baseline lacks the metric {absent[0]}.", [], gates)
-    return Check(run.name, "regression" if failed else "pass", reason, [other.run for other, *_ in baseline], gates)
+        if not (step_ns := history.step_times(connection, [run.id]).get(run.id)):
+            raise _InconclusiveError(f"{run.name} has no steps.")
+        sample = Sample(this, run.id, step_ns)
+        against = _named(connection, sample, base, limits) if base else _recent(connection, sample, limits, labels)
+        return _verdict(sample, against, limits)
+    except _InconclusiveError as reason:
+        return Check(run.name, "inconclusive", str(reason), [], [], commit_sha=this.commit_sha)
 
 
-class _Judge:
-    def __init__(
-        self, connection: sa.Connection, run: RunRef, baseline: list[tuple[Run, int, float]], limits: Thresholds
-    ) -> None:
-        kept = statistics.inliers([time for *_, time in baseline])
-        self._baseline = [entry for entry, keep in zip(baseline, kept, strict=True) if keep]
-        self._connection, self._run, self._limits = connection, run, limits
-        self.single_error: float | None = None
-        """Against one run, the relative error of a difference: the history's noise and both runs' own."""
-        if len(baseline) == 1:
-            other, other_id, time = baseline[0]
-            steps = [self._steps(RunRef(other_id, other.run)), self._steps(run)]
-            noise = history.run_noise(connection, other)
-            self.single_error = float(statistics.welch(steps[0][None], steps[1][None], noise).error[0]) / time
-
-    def _steps(self, run: RunRef) -> Floats:
-        scope, step = Scope(self._connection, run), rollups.step.c
-        query = scope.select(rollups.step, average(step.time_ns)).where(scope.counted(rollups.step), step.time_ns >= 0)
-        found = np.array(scope.values(query.group_by(step.step)), np.float64)
-        kept: Floats = found[statistics.inliers(found)]
-        return kept
-
-    def _slower(self, earlier: Floats, values: Floats) -> Floats:
-        """For each row of earlier runs, the chance that an unchanged run comes out this much slower."""
-        count, usual = earlier.shape[1], earlier.mean(axis=1)
-        if self.single_error is None:
-            variance = np.maximum(earlier.var(axis=1, ddof=1), (_LEAST_NOISE * usual) ** 2) * (1 + 1 / count)
-        else:
-            variance = (self.single_error * usual) ** 2
-        test = statistics.t_test(values - usual, variance, count - 1 if count > 1 else 30)
-        return np.where(values > usual, test.p / 2, 1.0)
-
-    def times(self, step_ns: float) -> list[Gate]:
-        limits, ids = self._limits, [run_id for _, run_id, _ in self._baseline]
-        earlier = np.array([[time for *_, time in self._baseline]])
-        usual = float(earlier.mean())
-        beyond_noise = self._slower(earlier, np.array([step_ns]))[0] < limits.false_alarm_rate
-        failed = bool(beyond_noise and step_ns - usual > usual * limits.step_percent / 100)
-        gates = [Gate("step", "step time", usual, step_ns, percent(step_ns - usual, usual), failed)]
-
-        times = history.operator_times(self._connection, [*ids, self._run.id])
-        measured = [{kind for kind, _ in times.get(run_id, ())} for run_id in (*ids, self._run.id)]
-        keys = sorted(history.leading_kinds({key for of_run in times.values() for key in of_run}))
-        keys = [key for key in keys if all(key[0] in kinds for kinds in measured)]
-        if not keys:
-            return gates
-        earlier = np.array([[times[run_id].get(key, 0) for run_id in ids] for key in keys])
-        now = np.array([times[self._run.id].get(key, 0) for key in keys])
-        added, chance = now - earlier.mean(axis=1), statistics.holm(self._slower(earlier, now))
-        # An operator that took over another's work, or that grew in the shadow of others, slows nothing down.
-        shows_in_step = step_ns - usual > usual * limits.step_percent / 200
-        for row in np.argsort(-added, kind="stable")[:_OPERATORS_SHOWN].tolist():
-            failed = bool(
-                shows_in_step
-                and chance[row] < limits.false_alarm_rate
-                and added[row] > usual * limits.operator_percent / 100
-            )
-            base = float(now[row] - added[row])
-            if added[row] > 0:
-                gates.append(
-                    Gate(keys[row][0], keys[row][1], base, float(now[row]), percent(float(added[row]), base), failed)
-                )
-        return gates
-
-    def memory(self) -> list[Gate]:
-        if self._limits.memory_percent is None:
-            return []
-
-        def peak(run: RunRef) -> int:
-            return max((use.peak_bytes or 0 for use in memory.per_rank(Scope(self._connection, run))), default=0)
-
-        earlier = [found for other, run_id, _ in self._baseline if (found := peak(RunRef(run_id, other.run)))]
-        if not earlier or not (now := peak(self._run)):
-            raise UsageError("memory_percent is set, but the run or its baseline has no memory profile.")
-        return [
-            _limited("memory", "peak memory", float(np.median(earlier)), now, MetricLimit(self._limits.memory_percent))
-        ]
-
-    def metrics(self, run: Run) -> list[Gate]:
-        gates = []
-        for name, limit in self._limits.metrics.items():
-            earlier = [other.metrics[name] for other, *_ in self._baseline if name in other.metrics]
-            if earlier and name in run.metrics:
-                gates.append(_limited("metric", name, float(np.median(earlier)), run.metrics[name], limit))
-        return gates
+def _recent(
+    connection: sa.Connection, sample: Sample, limits: Thresholds, labels: Mapping[str, str] | None
+) -> _Against:
+    this, most = sample.run, 2 * limits.baseline_runs
+    found = history.like_runs(connection, this, most, earlier=True, labels=labels)
+    if this.commit_sha and len(found) == most and found[-limits.baseline_runs][0].commit_sha == this.commit_sha:
+        # However often this commit was tried, the runs before it still count.
+        older = history.like_runs(connection, this, most, earlier=True, labels=labels, other_commits=True)
+        found = [entry for entry in older if entry[0].started_at < found[0][0].started_at] + found
+    earlier = [Sample(*entry) for entry in found]
+    judge = Judge(connection, [sample.id, *(other.id for other in earlier)], limits)
+    baseline, lacking = Baseline(judge, earlier, limits.baseline_runs, this.commit_sha), None
+    if not baseline.tells_noise:
+        chosen = " and with those labels" * bool(labels)
+        count = len(baseline.runs)
+        have = (
+            f"{this.workload} has {count} earlier complete runs like it{chosen}"
+            if this.workload
+            else "it has no workload"
+        )
+        others = runs.list_runs(connection, runs.RunFilter(this.workload), limits.baseline_runs)
+        advice = setups.METHOD_ADVICE if any(r.stale for r in others) else "Or name one with --baseline."
+        lacking = f"There is no baseline: {have}, and {FEWEST_SAMPLES} are needed. {advice}"
+    return _Against(judge, baseline.runs, baseline.relative_error(), lacking, baseline.failing)
 
 
-def _limited(kind: str, name: str, base: float, new: float, limit: MetricLimit) -> Gate:
-    rose = limit.rise_percent is not None and new - base > abs(base) * limit.rise_percent / 100
-    fell = limit.fall_percent is not None and base - new > abs(base) * limit.fall_percent / 100
-    return Gate(kind, name, base, new, percent(new - base, abs(base)), rose or fell)
+def _named(connection: sa.Connection, sample: Sample, base: RunRef, limits: Thresholds) -> _Against:
+    other, times = runs.describe(connection, base.name), history.step_times(connection, [base.id])
+    known = setups.setups(connection, [base.id, sample.id])
+    if not history.is_sound(other) or other.excluded or not times:
+        raise _InconclusiveError(f"The baseline {base.name} is incomplete, damaged, excluded or without steps.")
+    if unlike := setups.unlike(known[base.id], known[sample.id]):
+        names = [difference.what for difference in unlike]
+        advice = f" {setups.METHOD_ADVICE}" if setups.METHOD in names else ""
+        raise _InconclusiveError(f"The baseline is unlike the run in {', '.join(names)}.{advice}")
+    # The history's noise, and both runs' own.
+    old, new = (_steps(connection, run) for run in (base, RunRef(sample.id, sample.run.run)))
+    error = float(statistics.welch(old, new, history.run_noise(connection, other)).error[0]) / times[base.id]
+    lacking = f"Against one run, each side needs {FEWEST_SAMPLES} steps to tell a change from noise."
+    judge = Judge(connection, [base.id, sample.id], limits)
+    return _Against(judge, [Sample(other, base.id, times[base.id])], error, lacking if np.isnan(error) else None)
+
+
+def _steps(connection: sa.Connection, run: RunRef) -> Moments:
+    scope, step = Scope(connection, run), rollups.step.c
+    query = scope.select(rollups.step, average(step.time_ns)).where(scope.counted(rollups.step), step.time_ns >= 0)
+    found = np.array(scope.values(query.group_by(step.step)), np.float64)
+    return Moments.of(found[statistics.inliers(found)][None])
+
+
+def _verdict(sample: Sample, against: _Against, limits: Thresholds) -> Check:
+    judge, baseline, this = against.judge, usual(against.runs), sample.run
+    of_work = judge.work(against.runs[-1], sample) if baseline else []
+    adds_work = any(gate.failed for gate in of_work)
+    if against.lacking and not adds_work:
+        raise _InconclusiveError(against.lacking)
+    step = judge.step(baseline, sample, np.inf if against.lacking else against.relative_error)
+    gates = [step, *([] if against.lacking else judge.operators(baseline, sample, step, against.relative_error))]
+    if not (of_memory := judge.memory(baseline, sample)) and limits.memory_percent is not None:
+        raise UsageError("memory_percent is set, but the run or its baseline has no memory profile.")
+    gates += [*of_memory, *judge.metrics(baseline, sample), *of_work]
+
+    last, failed = against.runs[-1], any(gate.failed for gate in gates)
+    absent = [name for name in limits.metrics if not any((g.kind, g.name) == ("metric", name) for g in gates)]
+    if absent and not failed:
+        return Check(this.run, "inconclusive", f"The run or its baseline lacks the metric {absent[0]}.", [], gates)
+    named = last.run.run if len(against.runs) == 1 else f"the last {len(against.runs)} like runs"
+    reason = f"Step time is {step.change_percent or 0:+.1f}% against {named}."
+    if adds_work:
+        reason += f" Added work costs {of_work[0].change_percent:.1f}% of a step."
+    causes = (
+        judge.explainer.explain(last.id, sample.id).causes
+        if failed
+        else judge.explainer.changed_work(last.id, sample.id).of_work
+    )
+    names = [other.run.run for other in against.runs]
+    found = Check(this.run, "pass", reason, names, gates, causes, this.commit_sha, last.run.commit_sha)
+    if not failed:
+        return found
+    if this.accepted:
+        return replace(found, reason=f"{reason} That was accepted.", gates=[replace(g, failed=False) for g in gates])
+    first = against.failing[0].run if against.failing else this
+    if against.failing:
+        reason += (
+            f" Runs fail since {first.run}. That enters the baseline with `profdb edit {first.run} --accept`, "
+            f"or after {LASTING_COMMITS} later commits."
+        )
+    return replace(found, verdict="regression", reason=reason, first_run=first.run, first_commit_sha=first.commit_sha)

@@ -1,30 +1,31 @@
 """A metric or an operator over a workload's runs, and where its level changed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, takewhile
 
 import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.names import check_text
-from profdb.db.tables import details, events, rollups, runs
+from profdb.db.tables import events, rollups, runs
 from profdb.ingest.reader.kinds import HOST_KINDS, kind_of
+from profdb.queries.causes import Cause, Explainer
 from profdb.queries.runs import Run, RunFilter, list_runs
 from profdb.queries.scope import grouped, is_counted, percent
-from profdb.queries.trends import setups, statistics
+from profdb.queries.trends import measures, setups, statistics
+from profdb.queries.trends.measures import RunIds
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.setups import Difference
 
-_TIMES = ("step_ns", "compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
-BUILT_IN = (*_TIMES, "peak_memory_bytes")
+BUILT_IN = ("step_ns", *measures.NAMES)
+_TIMES = set(BUILT_IN) - {"peak_memory_bytes"}
 _RUNS_BESIDE_A_CHANGE = 5
 _RUNS_FOR_NOISE = 20
 _MOVERS = 3
 _RUN, _SOURCE = runs.run.c, runs.source.c
-RunIds = list[int] | sa.Select[tuple[int]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,21 @@ class ChangePoint:
     change_percent: float | None
     unlike: list[Difference]
     movers: list[Mover]
+    """From the runs on either side that do the same work as those two."""
+    work_changed: bool | None = None
+    """Whether those two runs differ in their work; None if that is not known."""
+    causes: list[Cause] = field(default_factory=list)
+    """What else changed between them. Changes of work are in the history's `work_changes`."""
+
+
+@dataclass(frozen=True)
+class WorkChangePoint:
+    first_run: str
+    causes: list[Cause]
+    last_run: str
+    """The last run before it."""
+    first_commit: str | None
+    last_commit: str | None
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,8 @@ class History:
     change_points: list[ChangePoint]
     left_out: list[str]
     """Runs that are excluded, incomplete or damaged, or that lack the metric."""
+    work_changes: list[WorkChangePoint] = field(default_factory=list)
+    """Where a run did other work than the last like it, however noisy the times. The oldest first."""
 
     @property
     def method_note(self) -> str | None:
@@ -159,40 +177,44 @@ def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, op
     kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
     methods = setups.methods(connection, selected, with_phase=True) if operator or metric in _TIMES else {}
     points = [Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run])) for r in kept]
-    changes = []
+    changes, explainer = [], Explainer(connection, selected)
     for alike in grouped(points, lambda point: point.method).values():
         edges = [0, *statistics.change_points([point.value for point in alike]), len(alike)]
         levels = [alike[first:end] for first, end in pairwise(edges)]
-        changes += [_change(connection, ids, before, after) for before, after in pairwise(levels)]
+        changes += [_change(connection, explainer, ids, before, after) for before, after in pairwise(levels)]
     places = {point.run: place for place, point in enumerate(points)}
     changes.sort(key=lambda change: places[change.first_run])
     shown = {run.run for run in kept}
-    return History(chosen.workload or "", metric, points, changes, [run.run for run in listed if run.run not in shown])
+    left_out = [run.run for run in listed if run.run not in shown]
+    sound = [(run, ids[run.run]) for run in listed if is_sound(run) and not run.excluded]
+    of_work = _work_changes(explainer, sound, setups.setups(connection, selected))
+    return History(chosen.workload or "", metric, points, changes, left_out, of_work)
+
+
+def _work_changes(
+    explainer: Explainer, runs: list[tuple[Run, int]], known: dict[int, setups.Setup]
+) -> list[WorkChangePoint]:
+    """A run follows the last one with its devices and options, so that two kinds of machine may take turns."""
+    latest: dict[object, tuple[Run, int]] = {}
+    found = []
+    for run, run_id in (entry for entry in runs if entry[1] in explainer.works):
+        setup = known[run_id]
+        keys = (
+            frozenset(item for item in setup.items() if not item[0].startswith("version.")),
+            setup.get(setups.METHOD),
+        )
+        if before := latest.get(keys[0]) or latest.get(keys[1]):
+            last, last_id = before
+            if causes := explainer.changed_work(last_id, run_id).of_work:
+                found.append(WorkChangePoint(run.run, causes, last.run, run.commit_sha, last.commit_sha))
+        latest |= dict.fromkeys(keys, (run, run_id))
+    return found
 
 
 def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, float]:
-    if metric not in BUILT_IN:
-        return {}
     if metric == "step_ns":
         return step_times(connection, ids)
-    parts: list[tuple[sa.Table, sa.ColumnElement[Any]]]
-    if metric == "peak_memory_bytes":
-        sample = details.memory_sample
-        parts = [
-            (sample, sa.func.max(sample.c.allocated_bytes)),
-            (details.memory_summary, sa.func.max(details.memory_summary.c.peak_bytes)),
-        ]
-    else:
-        table = rollups.step_breakdown
-        column = table.c[metric if metric == "input_wait_ns" else f"split_{metric}"]
-        parts = [(table, sa.func.avg(sa.case((is_counted(table), sa.cast(column, sa.Double)))))]
-    values: dict[int, float] = {}
-    for table, figure in parts:
-        query = sa.select(_SOURCE.run_id, figure).join_from(runs.source, table).where(_SOURCE.run_id.in_(ids))
-        values |= {
-            run_id: float(v) for run_id, v in connection.execute(query.group_by(_SOURCE.run_id)) if v is not None
-        }
-    return values
+    return measures.measure(connection, ids, metric) if metric in BUILT_IN else {}
 
 
 def _operator(connection: sa.Connection, ids: RunIds, in_order: list[int], text: str) -> tuple[str, dict[int, float]]:
@@ -215,10 +237,17 @@ def _operator(connection: sa.Connection, ids: RunIds, in_order: list[int], text:
     return f"{matches[0]} per_step_ns", {run_id: of_run[kind] for run_id, of_run in times.items() if kind in of_run}
 
 
-def _change(connection: sa.Connection, ids: dict[str, int], before: list[Point], after: list[Point]) -> ChangePoint:
-    sides = [
-        [ids[point.run] for point in side] for side in (before[-_RUNS_BESIDE_A_CHANGE:], after[:_RUNS_BESIDE_A_CHANGE])
-    ]
+def _change(
+    connection: sa.Connection, explainer: Explainer, ids: dict[str, int], before: list[Point], after: list[Point]
+) -> ChangePoint:
+    def same_work(points: list[Point]) -> list[int]:
+        """The first of them, and those beyond it until the work changes again."""
+        nearest, *others = (ids[point.run] for point in points[:_RUNS_BESIDE_A_CHANGE])
+        return [nearest, *takewhile(lambda other: not explainer.changed_work(nearest, other).of_work, others)]
+
+    sides = [same_work(before[::-1])[::-1], same_work(after)]
+    why = explainer.explain(sides[0][-1], sides[1][0])
+    is_known = sides[0][-1] in explainer.works and sides[1][0] in explainer.works
     times = operator_times(connection, sides[0] + sides[1])
     movers = []
     for key in leading_kinds({key for of_run in times.values() for key in of_run}):
@@ -240,19 +269,31 @@ def _change(connection: sa.Connection, ids: dict[str, int], before: list[Point],
         percent(level - old, abs(old)),
         unlike,
         movers,
+        bool(why.of_work) if is_known else None,
+        [cause for cause in why.causes if not cause.work_changed],
     )
 
 
-def like_runs(connection: sa.Connection, run: Run, most: int, *, earlier: bool) -> list[tuple[Run, int, float]]:
+def like_runs(
+    connection: sa.Connection,
+    run: Run,
+    most: int,
+    *,
+    earlier: bool,
+    labels: Mapping[str, str] | None = None,
+    other_commits: bool = False,
+) -> list[tuple[Run, int, float]]:
     """The workload's newest sound runs that are like this one, oldest first, each with its id and step time."""
     if run.workload is None:
         return []
-    chosen = RunFilter(run.workload, until=run.started_at if earlier else None)
+    chosen = RunFilter(run.workload, labels, until=run.started_at if earlier else None)
     ids = run_ids(connection, chosen)
+    ids[run.run] = connection.execute(sa.select(_RUN.id).where(_RUN.name == run.run)).scalar_one()
     found: list[tuple[Run, int, float]] = []
     for offset in range(0, len(ids), 4 * most):
         page = [r for r in list_runs(connection, chosen, 4 * most, offset) if is_sound(r) and not r.excluded]
         page = [r for r in page if not earlier or (r.started_at, ids[r.run]) < (run.started_at, ids[run.run])]
+        page = [r for r in page if not other_commits or r.commit_sha != run.commit_sha]
         known = setups.setups(connection, [ids[run.run], *(ids[r.run] for r in page)])
         page = [r for r in page if not setups.unlike(known.get(ids[r.run], {}), known.get(ids[run.run], {}))]
         times = step_times(connection, [ids[r.run] for r in page])

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from profdb.db.columns import Ints
 from profdb.db.tables import events, rollups
 from profdb.queries.scope import (
     OP,
@@ -15,7 +16,7 @@ from profdb.queries.scope import (
     Scope,
     grouped,
 )
-from profdb.queries.trends.statistics import Floats
+from profdb.queries.trends.statistics import Floats, Moments
 
 Key = tuple[str, str]
 """A kind and an operator's key."""
@@ -23,16 +24,28 @@ Key = tuple[str, str]
 
 @dataclass
 class Series:
-    """Some operators that one format measured, in rows, over its steps, in columns."""
+    """Some operators that one format measured, in rows, over its steps. Only the cells that are not empty are kept."""
 
     basis: str
     """What a sample is: a `step`, a whole `capture`, or the mean `call` of a file that has only averages."""
     keys: list[Key]
-    time: Floats
+    samples: int
+    cells: tuple[Ints, Ints, Floats]
+    """Their rows, samples and times."""
     calls: Floats
     """The mean for each row."""
     roles: list[str | None]
     launchers: list[str | None]
+
+    def moments(self, groups: Ints) -> Moments:
+        """Of the sums of rows. `groups` numbers them from 0."""
+        rows, samples, times = self.cells
+        cells, places = np.unique(groups[rows] * self.samples + samples, return_inverse=True)
+        sums, group, count = np.bincount(places, times), cells // self.samples, int(groups.max()) + 1
+        mean = np.bincount(group, sums, count) / self.samples
+        empty = self.samples - np.bincount(group, minlength=count)
+        squares = np.bincount(group, (sums - mean[group]) ** 2, count) + empty * mean**2
+        return Moments(mean, squares / max(1, self.samples - 1), self.samples)
 
 
 @dataclass
@@ -103,13 +116,11 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
         (row_of(source_id, op_id, launcher_id), places[source_id, step], self_ns, count)
         for source_id, step, op_id, launcher_id, self_ns, count in scope.connection.execute(stored).all()
     ]
-    time, calls = np.zeros((len(rows), len(ranks))), np.zeros((len(rows), len(ranks)))
-    found = np.array(cells, np.int64).reshape(-1, 4).T
-    for matrix, column in ((time, 2), (calls, 3)):
-        np.add.at(matrix, (found[0], found[1]), found[column])
+    row, sample, time, count = np.array(cells, np.int64).reshape(-1, 4).T
+    calls = np.bincount(row, count / ranks[sample], len(rows)) / len(ranks)
     basis = "capture" if covered[0]["step"] is None else "step"
-    keys, roles, launchers = [row[:2] for row in rows], [row[2] for row in rows], [row[3] for row in rows]
-    return Series(basis, keys, time / ranks, (calls / ranks).mean(axis=1), roles, launchers)
+    keys, roles, launchers = [of[:2] for of in rows], [of[2] for of in rows], [of[3] for of in rows]
+    return Series(basis, keys, len(ranks), (row, sample, time / ranks[sample]), calls, roles, launchers)
 
 
 def _averages(scope: Scope, ops: dict[tuple[int, int], Row]) -> list[Series]:
@@ -117,6 +128,7 @@ def _averages(scope: Scope, ops: dict[tuple[int, int], Row]) -> list[Series]:
     found = grouped(rows, lambda row: tuple(ops[row["source_id"], row["op_id"]][c] for c in ("kind", "key", "role")))
     if not found:
         return []
-    time = [[sum(row["avg_ns"] for row in of) / len({row["source_id"] for row in of})] for of in found.values()]
+    time = [sum(row["avg_ns"] for row in of) / len({row["source_id"] for row in of}) for of in found.values()]
+    cells = (np.arange(len(found)), np.zeros(len(found), np.int64), np.array(time))
     keys, roles = [(kind, key) for kind, key, _ in found], [role for *_, role in found]
-    return [Series("call", keys, np.array(time), np.full(len(found), np.nan), roles, [None] * len(found))]
+    return [Series("call", keys, 1, cells, np.full(len(found), np.nan), roles, [None] * len(found))]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,14 +42,28 @@ def t_test(difference: Floats, variance: Floats, freedom: Any) -> Test:
     return Test(error, freedom, np.where(np.isnan(p), 1.0, p))
 
 
-def welch(base: Floats, new: Floats, run_noise: float) -> Test:
-    """Rows are things and columns are steps. The steps of a run share its luck, so run noise is added to theirs."""
-    difference = new.mean(axis=1) - base.mean(axis=1)
-    if min(base.shape[1], new.shape[1]) < FEWEST_SAMPLES:
-        return t_test(difference, np.full(len(base), np.nan), 1)
-    within = [side.var(axis=1, ddof=1) / side.shape[1] for side in (base, new)]
-    variance = within[0] + within[1] + run_noise**2 * (base.mean(axis=1) ** 2 + new.mean(axis=1) ** 2)
-    spread = within[0] ** 2 / (base.shape[1] - 1) + within[1] ** 2 / (new.shape[1] - 1)
+class Moments(NamedTuple):
+    """Several things over the steps of one run."""
+
+    mean: Floats
+    variance: Floats
+    samples: int
+
+    @classmethod
+    def of(cls, samples: Floats) -> "Moments":
+        """Rows are things and columns are steps."""
+        count = samples.shape[1]
+        return cls(samples.mean(axis=1), samples.var(axis=1, ddof=min(1, count - 1)), count)
+
+
+def welch(base: Moments, new: Moments, run_noise: float) -> Test:
+    """The steps of a run share its luck, so run noise is added to theirs."""
+    difference = new.mean - base.mean
+    if min(base.samples, new.samples) < FEWEST_SAMPLES:
+        return t_test(difference, np.full(len(difference), np.nan), 1)
+    within = [side.variance / side.samples for side in (base, new)]
+    variance = within[0] + within[1] + run_noise**2 * (base.mean**2 + new.mean**2)
+    spread = within[0] ** 2 / (base.samples - 1) + within[1] ** 2 / (new.samples - 1)
     with np.errstate(all="ignore"):
         return t_test(difference, variance, np.clip(np.nan_to_num(variance**2 / spread, nan=100), 1, 100))
 

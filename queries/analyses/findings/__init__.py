@@ -20,6 +20,12 @@ class Finding:
     step_percent: float | None = None
     phase: str | None = None
     """Which of a server's steps it is about."""
+    gain_ns: float | None = None
+    """The step time that fixing it alone would give back. Gains overlap, so they do not add up."""
+    gain_from: str | None = None
+    """`replay` of the critical path; or `bound`, where only an upper limit is known."""
+    place: str | None = None
+    """In the user's code."""
 
 
 def named(ranks: list[int]) -> str:

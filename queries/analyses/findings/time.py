@@ -10,6 +10,7 @@ from profdb.db.tables import events, rollups
 from profdb.db.units import bandwidth, duration, shortened
 from profdb.queries.analyses import cluster, queues
 from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times, ranks_with_collectives_apart
+from profdb.queries.analyses.collectives import collectives
 from profdb.queries.analyses.findings import Finding, named
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
@@ -30,7 +31,11 @@ class StepTime:
         self.splits = [times for times in device_times(scope) if times.span_ns]
         self._has_device = any(times.devices for times in self.splits)
         step_ns = mean(row["time_ns"] for row in scope.all(rollups.step, scope.counted(rollups.step)))
-        self.whole_ns = step_ns or mean(times.span_ns for times in self.splits)
+        self.whole_ns = (
+            mean(times.step_ns for times in self.splits) or step_ns or mean(times.span_ns for times in self.splits)
+        )
+        self.dominant: str | None = None
+        """The operator of the finding `dominant_operator`."""
         self._unit = f"each {scope.phase + ' ' if scope.phase else ''}step" if step_ns else "the capture"
 
     def findings(self) -> Iterator[Finding]:
@@ -84,14 +89,17 @@ class StepTime:
     def _ranks(self) -> Iterator[Finding]:
         found = cluster.cluster(self._scope)
         if (slow := found.straggler) and self._scope.rank in (None, slow.rank):
+            late = collectives(self._scope).late
+            doing = late.doing if late and late.rank == slow.rank else []
             yield Finding(
                 "slow_rank",
                 f"Rank {slow.rank} holds the others up",
                 [slow.rank],
                 f"Of all ranks {slow.evidence}, by {duration(slow.delay_ns)} in {self._unit}.",
-                f"Look at `profdb breakdown --rank {slow.rank}` beside another rank: uneven data, throttling "
+                f"Look at `profdb collectives` for what rank {slow.rank} does meanwhile: uneven data, throttling "
                 "or a busy host.",
                 slow.delay_ns,
+                place=doing[0].place or None if doing else None,
             )
         remote = [
             link
@@ -150,7 +158,7 @@ class StepTime:
                 ranks,
                 f"On {named(ranks)} nothing runs for {duration(idle)} of {self._unit}, apart from any wait for input.",
                 "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
-                "operators, or graphs.",
+                "operators, or graphs. `profdb idle` names the culprits.",
                 idle,
             )
         elif ranks:
@@ -175,6 +183,7 @@ class StepTime:
             time_ns = top.time_ns / max([1, *(times.devices for times in self.splits)])
             limit = _MATRIX_OPERATOR if _MATRIX.search(top.name.rpartition("/")[2]) else _OPERATOR
             if time_ns > limit * self.whole_ns:
+                self.dominant = top.name
                 yield Finding(
                     "dominant_operator",
                     "One operator takes much of the time",

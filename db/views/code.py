@@ -1,0 +1,135 @@
+"""Views of the user's code, and of how well it uses the hardware. `prune` keeps all of them."""
+
+from dataclasses import replace
+
+from profdb.db.tables import code, efficiency
+from profdb.db.views.definition import Field, fact_view, stored
+
+_MODULE = "LEFT JOIN module m ON m.source_id = t.source_id AND m.id = t.module_id\n"
+_IN_MODULE = Field("module", "m.module", "text", "The innermost module around it.")
+_COUNTED_DOC = "Whether statistics use its step."
+_COUNTED = Field("counted", "(t.counted AND s.counts)", "boolean", _COUNTED_DOC)
+_SEQ = Field("seq", "t.seq", "integer", "Position in the source, from 0.")
+
+# A collective ends on all ranks at once, so its shortest call did not wait. No clocks are compared. A step in which
+# a rank made more or fewer calls is not matched, since their order tells nothing then.
+_MATCHED = (
+    "OVER (PARTITION BY r.name, s.format, t.group_name, t.collective, t.step, t.siblings, t.ordinal, "
+    "CASE WHEN t.collective IN ('all_to_all', 'gather', 'scatter') THEN NULL ELSE t.size_bytes END)"
+)
+_IS_MATCHED = (
+    f"t.collective NOT IN ('send', 'recv', 'send_recv', 'other') AND count(*) {_MATCHED} > 1 "
+    f"AND count(*) {_MATCHED} <= coalesce(t.group_size, 2147483647) AND min(s.rank) {_MATCHED} < max(s.rank) {_MATCHED}"
+)
+_WAIT = f"CASE WHEN {_IS_MATCHED} THEN t.dur_ns - min(t.dur_ns) {_MATCHED} END"
+_BUS_FACTOR = (
+    "CASE WHEN t.collective = 'all_reduce' THEN 2.0 * (t.group_size - 1) / t.group_size "
+    "WHEN t.collective IN ('all_gather', 'reduce_scatter', 'all_to_all', 'gather', 'scatter') "
+    "THEN 1.0 * (t.group_size - 1) / t.group_size WHEN t.collective <> 'other' THEN 1.0 END"
+)
+_BUS = f"CAST(t.size_bytes AS DOUBLE PRECISION) * 1e9 * {_BUS_FACTOR} / nullif(t.dur_ns - coalesce({_WAIT}, 0), 0)"
+
+VIEWS = [
+    fact_view(
+        "v_module_stat",
+        "A module in a phase, over the whole capture. Its times include its children's.",
+        code.module_stat,
+        [
+            *stored("m", code.module, "module", "module_class"),
+            *stored("t", code.module_stat, "phase", "calls", "host_ns", "device_ns"),
+            *stored("m", code.module, "file", "line"),
+        ],
+        _MODULE.replace("LEFT", "THEN"),
+        key=("module", "phase"),
+    ),
+    fact_view(
+        "v_phase",
+        "A phase in a step. `device_ns` sums to all device work.",
+        code.phase_step,
+        [*stored("t", code.phase_step, "step", "phase", "device_ns", "host_ns"), _COUNTED, _SEQ],
+    ),
+    fact_view(
+        "v_code_path",
+        "A frame under one stack of others. Its times are its own, so any rows may be summed.",
+        code.code_path,
+        [
+            *stored("t", code.code_path, "id", "parent_id", "depth"),
+            *stored("f", code.frame, "kind", "name", "phase"),
+            _IN_MODULE,
+            Field("function", "u.name", "text", "The innermost function that is the user's."),
+            *stored("u", code.frame, "file", "line"),
+            Field("operator", "o.name", "text", "The outermost operator; in a backward pass, the forward one."),
+            *stored("t", code.code_path, "calls", "host_ns", "device_ns"),
+            *stored("t", code.code_path, "step_calls", "step_host_ns", "step_device_ns", "step_idle_ns"),
+            *stored("i", code.input_set, "shapes", "types"),
+            Field("counted", "(w.counted AND s.counts)", "boolean", "Whether it is of the steps that statistics use."),
+        ],
+        "THEN JOIN frame f ON f.source_id = t.source_id AND f.id = t.frame_id\n"
+        "THEN JOIN work w ON w.source_id = t.source_id AND w.id = t.work_id\n"
+        f"{_MODULE}LEFT JOIN frame u ON u.source_id = t.source_id AND u.id = t.function_id\n"
+        "LEFT JOIN frame o ON o.source_id = t.source_id AND o.id = t.operator_id\n"
+        "LEFT JOIN input_set i ON i.source_id = t.source_id AND i.id = t.input_set_id",
+        key=("id",),
+    ),
+    fact_view(
+        "v_idle",
+        "A cause of a device's idleness in a step, from the first step's start or first work to the last one's end.",
+        efficiency.idle,
+        [
+            *stored("c", efficiency.culprit, "device"),
+            *stored("t", efficiency.idle, "step"),
+            *stored("c", efficiency.culprit, "cause", "culprit"),
+            *stored("t", efficiency.idle, "total_ns"),
+            *stored("c", efficiency.culprit, "kind", "function", "file", "line"),
+            replace(_COUNTED, sql="(t.counted = 1 AND s.counts)"),
+            _SEQ,
+        ],
+        "THEN JOIN culprit c ON c.source_id = t.source_id AND c.id = t.culprit_id",
+    ),
+    fact_view(
+        "v_op_cost",
+        "An operator with one set of shapes in a module, over the whole capture. Nested operators count once.",
+        efficiency.op_cost,
+        [
+            *stored("t", efficiency.op_cost, "name"),
+            _IN_MODULE,
+            *stored("t", efficiency.op_cost, "family", "shapes", "dtype", "calls", "flops", "bytes", "device_ns"),
+            *stored("t", efficiency.op_cost, "host_ns", "phase"),
+            _SEQ,
+        ],
+        _MODULE,
+    ),
+    fact_view(
+        "v_collective",
+        "A call of a collective on one rank.",
+        efficiency.collective,
+        [
+            *stored("t", efficiency.collective, "step", "collective", "group_name", "group_size", "size_bytes"),
+            *stored("t", efficiency.collective, "dur_ns"),
+            Field("wait_ns", _WAIT, "integer", "How much longer it ran than on the rank that came last."),
+            Field(
+                "bus_bytes_per_s",
+                f"CAST({_BUS} AS DOUBLE PRECISION)",
+                "real",
+                "Bus bandwidth as nccl-tests defines it, over the time without waiting.",
+            ),
+            *stored("t", efficiency.collective, "start_ns", "ordinal"),
+            _IN_MODULE,
+            _COUNTED,
+            _SEQ,
+        ],
+        _MODULE,
+    ),
+    fact_view(
+        "v_memory_holder",
+        "An operator in a module whose allocations are alive at a device's peak. They sum to that peak.",
+        efficiency.memory_holder,
+        [
+            *stored("t", efficiency.memory_holder, "device", "operator"),
+            _IN_MODULE,
+            *stored("t", efficiency.memory_holder, "phase", "tensors", "size_bytes"),
+            _SEQ,
+        ],
+        _MODULE,
+    ),
+]

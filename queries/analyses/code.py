@@ -1,0 +1,243 @@
+"""A step's time by module, and by the user's function. Every figure is a mean for one step of one rank."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from profdb.db.tables import code
+from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.scope import SOURCE, Clause, Query, Row, Scope, by_id, grouped
+
+PATH, WORK = code.code_path.c, code.work.c
+FRAME, FUNCTION, OPERATOR = (code.frame.alias(name) for name in ("own_frame", "function_frame", "operator_frame"))
+STACKS_ADVICE = (
+    "Profile with `with_stack=True` (PyTorch, torch_npu) or `python_tracer_level=1` (JAX, TensorFlow), "
+    "or name ranges with `record_function` or NVTX."
+)
+_ALL = sa.true()
+NO_PATHS = "The run has no timeline of operators or kernels. Ingest the profiler's trace, or run `profdb db rebuild`."
+
+
+class Steady:
+    """The roll-ups of a scope's steady steps. Where formats tell of the same steps, those of the fullest."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        chosen = WORK.phase == scope.phase if scope.phase else sa.and_(WORK.counted, SOURCE.counts)
+        columns = (*SOURCE["rank", "format", "basis", "device_model"], code.work)
+        works = scope.rows(scope.select(code.work, *columns).where(chosen, WORK.steps > 0).order_by(SOURCE.id))
+        best = max(works, key=lambda row: (row["basis"] != "capture", row["elements"]), default=None)
+        self.works = [row for row in works if best and row["format"] == best["format"]]
+        self.steps = sum(row["steps"] for row in self.works)
+        self.step_ns = sum(row["steps"] * row["step_ns"] for row in self.works) / max(1, self.steps)
+        self.has_steps = any(row["basis"] != "capture" for row in self.works)
+        self._chosen: Clause = sa.and_(chosen, SOURCE.format == (best["format"] if best else ""))
+
+    def select(self, table: sa.Table, *columns: Any) -> Query:
+        """A table with a `work_id` and a `module_id`."""
+        query = self.scope.select(table, *columns).join(code.work, by_id(code.work, table.c.work_id))
+        return query.outerjoin(code.module, by_id(code.module, table.c.module_id)).where(self._chosen)
+
+    def paths(self, *keys: Any, where: Clause = _ALL) -> list[Row]:
+        """Means for a step, by these columns of a path's module and frames."""
+        names = ("calls", "host_ns", "device_ns", "drained_ns")
+        sums = (sa.func.sum(sa.cast(PATH[f"step_{name}"], sa.Double) * WORK.steps).label(name) for name in names)
+        query = self.select(code.code_path, *keys, *sums).join(FRAME, by_id(FRAME, PATH.frame_id))
+        query = query.outerjoin(FUNCTION, by_id(FUNCTION, PATH.function_id))
+        query = query.outerjoin(OPERATOR, by_id(OPERATOR, PATH.operator_id)).where(where)
+        rows = self.scope.rows(query.group_by(*keys))
+        return [row | {name: row[name] / self.steps for name in names} for row in rows]
+
+
+@dataclass(frozen=True)
+class PhaseTime:
+    phase: str
+    host_ns: float
+    """Summed over threads."""
+    device_ns: float
+
+
+@dataclass(frozen=True)
+class ModuleTime:
+    """Its times include its children's."""
+
+    module: str
+    """A `*` stands for the numbers of like instances, which are summed."""
+    module_class: str
+    depth: int
+    instances: int
+    calls: float | None
+    host_ns: float
+    device_ns: float
+    phases: list[PhaseTime]
+    file: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class CodeTime:
+    """What a function spends itself and in the framework, without the user's other functions that it calls."""
+
+    function: str | None
+    """None for what lies in no function of the user's."""
+    file: str | None
+    line: int | None
+    """Where the function begins."""
+    calls: float | None
+    host_ns: float
+    device_ns: float
+    phases: list[PhaseTime]
+    operator: str | None
+    """Its costliest operator."""
+
+
+@dataclass(frozen=True)
+class Modules:
+    modules: list[ModuleTime]
+    """Each after its parent, the costliest first."""
+    phases: list[PhaseTime]
+    operators: list[CodeTime]
+    """Only for a run without modules."""
+    step_ns: float | None
+    """None for a capture without steps, whose figures are totals."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Code:
+    functions: list[CodeTime]
+    """The costliest first. For a run without stacks, each is an operator."""
+    phases: list[PhaseTime]
+    step_ns: float | None
+    notes: list[str]
+
+
+def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules:
+    steady, module = Steady(scope), code.module.c
+    is_call = FRAME.c.kind.in_(("module", "annotation")).label("is_call")
+    rows = steady.paths(module.module, FRAME.c.phase, FRAME.c.name, is_call) if steady.works else []
+    known = scope.rows(
+        scope.select(code.module, *module["source_id", "id", "parent_id", "module", "module_class", "file", "line"])
+    )
+    names_by_id = {(row["source_id"], row["id"]): row["module"] for row in known}
+    described = {
+        row["module"]: row | {"parent": names_by_id.get((row["source_id"], row["parent_id"]))} for row in known
+    }
+    within: dict[str, list[Row]] = {}
+    for row in rows:
+        name = row["module"]
+        while name:
+            within.setdefault(name, []).append(row)
+            name = described[name]["parent"]
+    children = grouped(sorted(within), lambda name: described[name]["parent"])
+    cost = _cost(rows)
+
+    def tree(names: list[str], depth: int) -> Iterator[ModuleTime]:
+        groups = grouped(names, lambda name: name if instances else pattern(name)).values()
+        for alike in sorted(groups, key=lambda alike: -round(sum(row[cost] for name in alike for row in within[name]))):
+            first, inside = described[alike[0]], [row for name in alike for row in within[name]]
+            own = (
+                row
+                for row in inside
+                if row["is_call"]
+                and row["phase"] != "recompute"
+                and row["module"] in alike
+                and row["module"].endswith(row["name"])
+            )
+            figures = (sum(row["calls"] for row in own) or None, *_times(inside), _phases(inside))
+            yield ModuleTime(
+                common_module([*alike]) or "",
+                str(first["module_class"]),
+                depth,
+                len(alike),
+                *figures,
+                first["file"],
+                first["line"],
+            )
+            yield from tree([child for name in alike for child in children.get(name, ())], depth + 1)
+
+    found = list(tree(children.get(None, []), 0))
+    notes = (
+        []
+        if found
+        else [f"The run names no modules, so these are its operators. {STACKS_ADVICE}" if rows else NO_PATHS]
+    )
+    operators = _operators(steady) if rows and not found else []
+    found = [each for each in found if most_depth is None or each.depth < most_depth]
+    return Modules(found, _phases(rows), operators, steady.step_ns if steady.has_steps else None, notes)
+
+
+def functions(scope: Scope, top: int) -> Code:
+    steady = Steady(scope)
+    is_call = (FRAME.c.kind == "function").label("is_call")
+    keys = (
+        FUNCTION.c.name,
+        FUNCTION.c.file,
+        FUNCTION.c.line,
+        OPERATOR.c.name.label("operator"),
+        FRAME.c.phase,
+        is_call,
+    )
+    rows = steady.paths(*keys) if steady.works else []
+    cost, found = _cost(rows), []
+    for (name, file, line), own in grouped(rows, lambda row: (row["name"], row["file"], row["line"])).items():
+        spent: Counter[str] = Counter()
+        for row in (row for row in own if row["operator"] and row[cost]):
+            spent[row["operator"]] += row[cost]
+        calls = sum(row["calls"] for row in own if row["is_call"]) or None
+        found.append(
+            CodeTime(
+                name,
+                file,
+                line,
+                calls,
+                *_times(own),
+                _phases(own),
+                max(sorted(spent), key=spent.__getitem__, default=None),
+            )
+        )
+    notes = []
+    if not any(row["name"] for row in rows):
+        found = _operators(steady) if rows else []
+        notes = [f"The run has no Python stacks, so these are its operators. {STACKS_ADVICE}" if rows else NO_PATHS]
+    found = [each for each in _costliest(found, cost) if each.host_ns or each.device_ns]
+    return Code(found[:top], _phases(rows), steady.step_ns if steady.has_steps else None, notes)
+
+
+def _operators(steady: Steady) -> list[CodeTime]:
+    name = sa.func.coalesce(OPERATOR.c.name, FRAME.c.name).label("operator")
+    is_call = sa.or_(OPERATOR.c.name.is_(None), OPERATOR.c.name == FRAME.c.name).label("is_call")
+    rows = steady.paths(
+        name, FRAME.c.phase, is_call, where=sa.or_(PATH.operator_id.is_not(None), FRAME.c.kind == "kernel")
+    )
+    found = [
+        CodeTime(
+            None, None, None, sum(row["calls"] for row in own if row["is_call"]), *_times(own), _phases(own), operator
+        )
+        for operator, own in grouped(rows, "operator").items()
+    ]
+    return _costliest(found, _cost(rows))
+
+
+def _costliest(found: list[CodeTime], cost: str) -> list[CodeTime]:
+    return sorted(
+        found,
+        key=lambda each: (-round(getattr(each, cost)), -round(each.host_ns), each.function or "", each.operator or ""),
+    )
+
+
+def _cost(rows: list[Row]) -> str:
+    return "device_ns" if any(row["device_ns"] for row in rows) else "host_ns"
+
+
+def _times(rows: list[Row]) -> tuple[float, float]:
+    return sum(row["host_ns"] for row in rows), sum(row["device_ns"] for row in rows)
+
+
+def _phases(rows: list[Row]) -> list[PhaseTime]:
+    found = (PhaseTime(phase, *_times(own)) for phase, own in grouped(rows, "phase").items())
+    kept = (each for each in found if each.host_ns or each.device_ns)
+    return sorted(kept, key=lambda each: (-round(each.device_ns), -round(each.host_ns), each.phase))

@@ -1,0 +1,270 @@
+"""What waits for what, among host work, launches, streams and synchronisations. Its replay gives the trace."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import pairwise, takewhile
+from statistics import median
+from typing import NamedTuple
+
+from profdb.ingest.reader.kinds import kind_of
+from profdb.queries.analyses.critical.events import Slice, Stretch, Wait
+from profdb.queries.scope import grouped
+
+_SYNC = re.compile(r"Synchronize|^(cuda|hip)Free(_v\d+)?$")
+# The host's and the device's clocks agree to about this.
+_SKEW_NS = 10_000
+# Work that starts this soon after another stream's ended, and had nothing else to wait for, waited for that.
+_HANDOVER_NS = 50_000
+_LATE_NS = 1_000_000
+_FULL_QUEUE = 128
+_LATENCY_NS, _GAP_NS = 5000, 1000
+
+
+class Edge(NamedTuple):
+    """A moment comes no sooner than `delay` after another."""
+
+    after: int
+    delay: int
+    what: str
+    """`host` and `device` are work. `launch`, `queue`, `stream wait` and `synchronisation` are fixed delays."""
+    of: Slice | None
+
+
+class Window(NamedTuple):
+    step: int | None
+    start: float
+    end: float
+    last: int
+    """The moment that ends it."""
+
+
+class Graph:
+    """Its moments are numbered so that each comes after those that it depends on. Times count from the first."""
+
+    def __init__(self, stretch: Stretch) -> None:
+        self._stretch = stretch
+        self.assumed: Counter[str] = Counter()
+        work = [each for each in stretch.slices if each.on_device]
+        self._streams: dict[int, list[Slice]] = grouped(work, lambda each: each.track)
+        self._host = self._host_slices(work)
+        self.origin = min(
+            [each.start for each in (*work[:1], *self._host[:1])] + [s["start_ns"] for s in stretch.steps]
+        )
+        self.edges: list[list[Edge]] = [[]]
+        self._times = [self.origin]
+        self._starts: dict[Slice, int] = {}
+        self._ends: dict[Slice, int] = {}
+        self._marks: dict[int, int] = {self.origin: 0}
+        self._run: dict[int, list[Slice]] = {track: [] for track in self._streams}
+        """The work that has its moments, by stream."""
+        self._latency, self._gap = self._usual_delays()
+        self._stated = self._stated_waits()
+        self._event_waits = {wait.correlation: wait for wait in stretch.waits if wait.track is None}
+        self._launched = sorted(each.parent.start for each in work if each.parent)
+        self._finished = sorted(each.end for each in work if each.parent)
+        self._copies = {each.parent: each for each in work if each.parent and each.role == "memory"}
+        launches = sorted(each.parent.end - each.parent.start for each in work if each.parent)
+        self._quick_launch = launches[len(launches) // 10] if launches else 0
+        self._blind = bool(work) and not launches
+        self._build(work)
+
+    def _host_slices(self, work: list[Slice]) -> list[Slice]:
+        """Of the threads that launch, or without a device that compute, and of the one that marks the steps."""
+        calls = [each for each in self._stretch.slices if not each.on_device]
+        threads = (
+            {each.parent.thread for each in work if each.parent}
+            if work
+            else {c.thread for c in calls if c.operator and not c.role}
+        )
+        self.assumed["threads"] = len(threads) if len(threads) > 1 else 0
+        threads |= {each.thread for each in calls if each.is_mark and threads}
+        return [each for each in calls if each.thread in threads]
+
+    def _usual_delays(self) -> tuple[int, int]:
+        latencies, gaps = [], []
+        for stream in self._streams.values():
+            for before, each in pairwise(stream):
+                if each.parent and before.end < each.parent.start > each.start - _HANDOVER_NS:
+                    latencies.append(each.start - each.parent.start)
+                elif each.start - before.end < _HANDOVER_NS and (not each.parent or each.parent.end < before.end):
+                    gaps.append(each.start - before.end)
+        return int(median(latencies or [_LATENCY_NS])), max(0, int(median(gaps or [_GAP_NS])))
+
+    def _stated_waits(self) -> dict[Slice, list[Slice]]:
+        found: dict[Slice, list[Slice]] = {}
+        for wait in self._stretch.waits:
+            stream = self._streams.get(-1 if wait.track is None else wait.track, [])
+            place = bisect_right(stream, wait.correlation, key=_correlation)
+            if place < len(stream) and (awaited := self._before_event(wait)):
+                found.setdefault(stream[place], []).append(awaited)
+        return found
+
+    def _before_event(self, wait: Wait) -> Slice | None:
+        stream = self._streams.get(wait.awaited_track, [])
+        place = bisect_left(stream, wait.awaited_correlation, key=_correlation)
+        return stream[place - 1] if place else None
+
+    def _build(self, work: list[Slice]) -> None:
+        # Work that is stamped before its launch gets its moments after it, and so does the rest of its stream.
+        ready: dict[int, int] = {}
+        order = []
+        for each in work:
+            ready[each.track] = max(each.start, each.parent.start if each.parent else 0, ready.get(each.track, 0))
+            order.append((ready[each.track], each))
+        order.sort(key=lambda pair: pair[0])
+        order.reverse()
+        now = 0
+        for start, end, owner, beginning in self._pieces():
+            self._starts.update(dict.fromkeys(beginning, now))
+            while order and order[-1][0] < end:
+                self._add_work(order.pop()[1])
+            now = self._marks[end] = self._add(end, self._host_edges(now, start, end, owner))
+        for _, each in reversed(order):
+            self._add_work(each)
+
+    def _pieces(self) -> Iterator[tuple[int, int, Slice | None, list[Slice]]]:
+        """The host's time, each piece with the open call that began last, and with the calls that begin with it."""
+        steps = self._stretch.steps
+        cuts = {time for step in steps for time in (step["start_ns"], step["start_ns"] + step["dur_ns"])}
+        last = max(cuts or [each.end for each in self._host], default=self.origin)
+        beginning = grouped(self._host, lambda each: each.start)
+        now, running = self.origin, list[Slice]()
+        for cut in sorted({time for time in (*cuts, *beginning, last) if self.origin < time <= last}):
+            begun = beginning.get(now, [])
+            running += begun
+            while now < cut:
+                while running and running[-1].end <= now:
+                    running.pop()
+                end = min(cut, running[-1].end) if running else cut
+                yield now, end, running[-1] if running else None, begun
+                now, begun = end, []
+
+    def _host_edges(self, before: int, start: int, end: int, owner: Slice | None) -> list[Edge]:
+        awaited = self._awaited(start, end, owner)
+        if not awaited:
+            return [Edge(before, end - start, "host", owner)]
+        tail = end - max(each.end for each in awaited)
+        # Had the device been done, the call would have taken about as long as it took to return after that.
+        own = 0 if self._blind else max(0, min(tail, end - start))
+        edges = [
+            Edge(self._ends[each], min(end - each.end, tail if self._blind else own), "synchronisation", owner)
+            for each in awaited
+        ]
+        return [Edge(before, own, "host", owner), *edges]
+
+    def _awaited(self, start: int, end: int, call: Slice | None) -> list[Slice]:
+        if self._blind:
+            return self._last_done(end, lambda _: True)
+        if call is None or call.end != end or not (kind_of(call.kind).call == "launch" or call.kind == "npu_runtime"):
+            return []
+        if (copy := self._copies.get(call)) in self._ends and copy and copy.end <= end:
+            return [copy]
+        if wait := self._event_waits.get(-1 if call.correlation is None else call.correlation):
+            return [each for each in [self._before_event(wait)] if each and each in self._ends]
+        if _SYNC.search(call.name):
+            self.assumed["synchronisations"] += "DeviceSync" not in call.name and "CtxSync" not in call.name
+            return self._last_done(end + _SKEW_NS, lambda each: not each.parent or each.parent.start < start)
+        queued = bisect_right(self._launched, start) - bisect_right(self._finished, start)
+        if queued >= _FULL_QUEUE and end - start > 3 * self._quick_launch:
+            freed = [each for each in self._last_done(end, lambda _: True) if each.end > start]
+            self.assumed["full queue"] += bool(freed)
+            return freed
+        return []
+
+    def _last_done(self, time: int, wanted: Callable[[Slice], bool]) -> list[Slice]:
+        """On each stream."""
+        found = (
+            next((e for e in reversed(run[-8:]) if e.end <= time and wanted(e)), None) for run in self._run.values()
+        )
+        return [each for each in found if each]
+
+    def _add_work(self, work: Slice) -> None:
+        run, launch = self._run[work.track], self._starts.get(work.parent) if work.parent else None
+        # Each is a moment, the usual delay after it, and what that delay is.
+        needs = [] if launch is None else [(launch, self._latency, "launch")]
+        needs += [(self._ends[each], self._gap, "queue") for each in run[-1:]]
+        needs += [
+            (self._ends[each], self._gap, "stream wait") for each in self._stated.get(work, ()) if each in self._ends
+        ]
+        ready = max((self._times[moment] + usual for moment, usual, _ in needs), default=self.origin)
+        if (
+            len(self._run) > 1
+            and work not in self._stated
+            and (work.role == "communication" or work.start > ready + self._gap)
+        ):
+            launched = work.parent.start if work.parent else work.start
+            for other in self._last_done(work.start, lambda each: not each.parent or each.parent.start <= launched):
+                is_handover = other.end > ready and (self._blind or work.start - other.end < _HANDOVER_NS)
+                if other.track != work.track and (
+                    is_handover or (work.role, other.role) == ("communication", "compute")
+                ):
+                    needs.append((self._ends[other], self._gap, "stream wait"))
+                    self.assumed["stream waits"] += 1
+        needs = needs or [(0, 0, "queue")]
+        last = max(needs, key=lambda need: self._times[need[0]] + need[1])
+        self.assumed["late starts"] += bool(work.parent) and work.start - self._times[last[0]] > _LATE_NS + (
+            work.parent.end - work.parent.start if work.parent else 0
+        )
+        edges = []
+        for need in needs:
+            slack = work.start - self._times[need[0]]
+            edges.append(Edge(need[0], slack if need is last else min(slack, need[1]), need[2], work))
+        started = self._add(work.start, edges)
+        self._ends[work] = self._add(work.end, [Edge(started, work.end - work.start, "device", work)])
+        run.append(work)
+
+    def _add(self, time: int, edges: list[Edge]) -> int:
+        self.edges.append(edges)
+        self._times.append(time)
+        return len(self._times) - 1
+
+    def recorded(self) -> list[float]:
+        return [time - self.origin for time in self._times]
+
+    def replayed(self, factor: Callable[[Slice | None], float]) -> list[float]:
+        times = [0.0]
+        for edges in self.edges[1:]:
+            times.append(
+                max(
+                    times[after] + (delay * factor(of) if what in ("host", "device") else delay)
+                    for after, delay, what, of in edges
+                )
+            )
+        return times
+
+    def windows(self, times: list[float]) -> list[Window]:
+        """The steps, by the time model. Without steps: from the first work to the last."""
+        work = grouped(self._ends, lambda each: each.step)
+        if not self._stretch.steps:
+            computing = [each for each in self._host if each.operator and each.end in self._marks]
+            ends = list(self._ends.values()) or [self._marks[each.end] for each in computing]
+            starts = [end - 1 for end in self._ends.values()] or [self._starts.get(each, 0) for each in computing]
+            last = max(ends, key=times.__getitem__, default=0)
+            return [Window(None, min((times[start] for start in starts), default=0), times[last], last)]
+        first = self._stretch.steps[0]
+        # What a stream runs before its first work of these steps was queued before them.
+        earlier = [
+            each
+            for stream in self._streams.values()
+            for each in takewhile(lambda each: each.step is None or each.step < first["step"], stream)
+            if not each.parent and (each.step is not None or stream[-1].step is not None)
+        ]
+        reached = max((times[self._ends[each]] for each in earlier), default=0)
+        if self._stretch.begins_with_work:
+            reached = max(reached, min((times[end - 1] for end in self._ends.values()), default=0))
+        found = []
+        for step in self._stretch.steps:
+            ends = [
+                self._marks[step["start_ns"] + step["dur_ns"]],
+                *(self._ends[each] for each in work.get(step["step"], ())),
+            ]
+            start, last = max(times[self._marks[step["start_ns"]]], reached), max(ends, key=times.__getitem__)
+            reached = max(start, times[last])
+            found.append(Window(step["step"], start, reached, last))
+        return found
+
+
+def _correlation(work: Slice) -> int:
+    return work.correlation or 0

@@ -1,0 +1,41 @@
+"""What a device can do at most: `devices.toml`, and the user's additions to it."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Annotated
+
+import msgspec
+
+from profdb.db import config
+from profdb.db.errors import UsageError
+
+_Peak = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
+
+
+class Device(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    match: str
+    tflops: dict[str, _Peak]
+    gb_per_s: _Peak
+
+    def flops_per_ns(self, dtype: str | None) -> float | None:
+        return 1e3 * self.tflops.get(dtype or "unstated", 0) or None
+
+
+@cache
+def _built_in() -> list[Device]:
+    return msgspec.convert(tomllib.loads((files(__package__) / "devices.toml").read_text())["devices"], list[Device])
+
+
+class Devices:
+    def __init__(self) -> None:
+        path, own = config.section("devices")
+        try:
+            known = [*msgspec.convert(own or [], list[Device]), *_built_in()]
+            self._known = [(re.compile(device.match, re.IGNORECASE), device) for device in known]
+        except (msgspec.ValidationError, re.error) as error:
+            raise UsageError(f"{path}, [[devices]]: {error}. Each has `match`, `tflops` and `gb_per_s`.") from None
+
+    def named(self, model: str | None) -> Device | None:
+        return next((device for pattern, device in self._known if pattern.search(model or "")), None)

@@ -1,0 +1,101 @@
+"""Findings that name a place in the code: synchronisations, pauses, and operators far from the device's limit."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from profdb.db.tables import code
+from profdb.db.units import duration, shortened
+from profdb.queries.analyses.code import FRAME, FUNCTION, Steady
+from profdb.queries.analyses.findings import Finding
+from profdb.queries.analyses.idle import Culprit, idle
+from profdb.queries.analyses.roofline import roofline
+from profdb.queries.causes.cause import place_in_words
+from profdb.queries.causes.matching import common_module
+from profdb.queries.scope import Clause, Scope, grouped
+
+# The part of a step from which each finding is worth a line.
+_SYNC, _PAUSE, _EXCESS = 0.05, 0.03, 0.15
+_FAR_PERCENT = 50
+_PAUSES = {
+    "allocator": (
+        "allocator_calls",
+        "The device waits for the allocator",
+        "Memory is taken from or given back to the driver. Keep shapes fixed, drop `empty_cache()`, or set "
+        "`expandable_segments:True`.",
+    ),
+    "garbage collection": (
+        "garbage_collection",
+        "The device waits for Python's garbage collector",
+        "Call `gc.freeze()` after set-up, or collect by hand on all ranks at once.",
+    ),
+}
+
+
+class InCode:
+    def __init__(self, scope: Scope, whole_ns: float) -> None:
+        self._scope, self._whole_ns = scope, whole_ns
+        self._idle = idle(scope)
+
+    def findings(self) -> Iterator[Finding]:
+        for wait in self._idle.synchronisations[:1]:
+            if wait.idle_after_ns > _SYNC * self._whole_ns:
+                yield Finding(
+                    "synchronisation",
+                    "The host waits for the device, which then runs dry",
+                    [],
+                    f"{shortened(wait.operator or wait.call)} drains the queue, and then nothing runs "
+                    f"for {duration(wait.idle_after_ns)}.",
+                    "Keep the value on the device, read it a step later, or copy with `non_blocking=True`.",
+                    wait.idle_after_ns,
+                    place=wait.place or None,
+                )
+        for reason, (name, title, advice) in _PAUSES.items():
+            culprits = [each for each in self._idle.culprits if each.reason == reason]
+            if (lost := sum(each.total_ns for each in culprits)) > _PAUSE * self._whole_ns:
+                yield Finding(
+                    name,
+                    title,
+                    [],
+                    f"Nothing runs meanwhile for {duration(lost)}.",
+                    advice,
+                    lost,
+                    place=_most(culprits),
+                )
+        for roof in roofline(self._scope, 1).operators if self._scope.step is None else ():
+            if (roof.excess_ns or 0) > _EXCESS * self._whole_ns and (roof.limit_percent or 0) < _FAR_PERCENT:
+                yield Finding(
+                    "below_roofline",
+                    "An operator is slow for its size",
+                    [],
+                    f"{shortened(roof.name or '')} {shortened(roof.shapes or '', 60)} takes "
+                    f"{duration(roof.time_ns)}, and reaches {roof.limit_percent:.0f}% of its {roof.limit} limit.",
+                    "Try sizes that are multiples of 64, a smaller type, or tuned kernels.",
+                    roof.excess_ns,
+                    place=roof.module,
+                )
+
+    def place_of(self, finding: Finding, kernel: str | None) -> str | None:
+        if cause := {"input_starvation": "input", "idle_device": "host"}.get(finding.code):
+            return _most([each for each in self._idle.culprits if each.cause == cause]) or self._place_of_input(cause)
+        return self._place(FRAME.c.name == kernel) if finding.code == "dominant_operator" and kernel else None
+
+    def _place_of_input(self, cause: str) -> str | None:
+        return self._place(FRAME.c.phase == "input") if cause == "input" else None
+
+    def _place(self, where: Clause) -> str | None:
+        keys = (code.module.c.module, FUNCTION.c.name, FUNCTION.c.file, FUNCTION.c.line)
+        rows = self._steady.paths(*keys, where=where) if self._steady.works else []
+        functions = grouped(rows, lambda row: (row["name"], row["file"], row["line"]))
+        if not functions:
+            return None
+        function = max(functions, key=lambda of: sum(row["device_ns"] or row["host_ns"] for row in functions[of]))
+        return place_in_words(common_module([row["module"] for row in functions[function]]), *function) or None
+
+    @cached_property
+    def _steady(self) -> Steady:
+        return Steady(self._scope)
+
+
+def _most(culprits: list[Culprit]) -> str | None:
+    places = grouped((each for each in culprits if each.function), lambda each: each.place)
+    return max(places, key=lambda place: sum(each.total_ns for each in places[place]), default=None)

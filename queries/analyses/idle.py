@@ -1,0 +1,127 @@
+"""Why the device is idle. Every figure is a mean for one step and one device."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from profdb.db.tables import efficiency, rollups
+from profdb.queries.analyses.code import FRAME, FUNCTION, OPERATOR, STACKS_ADVICE, Steady
+from profdb.queries.causes.cause import place_in_words
+from profdb.queries.scope import SOURCE, Scope, by_id, grouped, percent
+
+_IDLE, _CULPRIT = efficiency.idle.c, efficiency.culprit.c
+_PAUSES = {"sync": "synchronisation", "allocator": "allocator", "gc": "garbage collection"}
+_REASONS = {"input": "loader", "host": "launch-bound", "queued": "between kernels", "unknown": "launch unknown"}
+
+
+@dataclass(frozen=True)
+class IdleCause:
+    cause: str
+    """`input`, `host`, `queued` or `unknown`, as in `v_idle`."""
+    total_ns: float
+    step_percent: float | None
+
+
+@dataclass(frozen=True)
+class Culprit:
+    cause: str
+    reason: str
+    """`loader`, `synchronisation`, `allocator`, `garbage collection`, `launch-bound`, `between kernels`, …"""
+    culprit: str | None
+    function: str | None
+    file: str | None
+    line: int | None
+    total_ns: float
+    step_percent: float | None
+
+    @property
+    def place(self) -> str:
+        return place_in_words(None, self.function, self.file, self.line)
+
+
+@dataclass(frozen=True)
+class Synchronisation:
+    operator: str | None
+    call: str
+    function: str | None
+    file: str | None
+    line: int | None
+    calls: float
+    wait_ns: float
+    """The host's time in it."""
+    idle_after_ns: float
+    """From when it drained the queue until the next launch. That time also stands under its culprits."""
+
+    @property
+    def place(self) -> str:
+        return place_in_words(None, self.function, self.file, self.line)
+
+
+@dataclass(frozen=True)
+class Idle:
+    culprits: list[Culprit]
+    """The most time first."""
+    causes: list[IdleCause]
+    """They add up to `idle_ns`."""
+    synchronisations: list[Synchronisation]
+    idle_ns: float | None
+    """None without a device."""
+    span_ns: float | None
+    """The step's time; without steps, from the first work to the last."""
+    notes: list[str]
+
+
+def idle(scope: Scope, top: int | None = None) -> Idle:
+    split = rollups.step_breakdown
+    steps = scope.all(split, scope.counted(split), split.c.split_devices > 0)
+    steps = [row for row in steps if row["step"] is not None] or steps
+    if not steps:
+        return Idle(
+            [], [], [], None, None, ["No device work was recorded. Add the device to the profiler's activities."]
+        )
+    devices = sum(row["split_devices"] for row in steps)
+    span_ns, idle_ns = (
+        sum(row[name] * row["split_devices"] for row in steps) / devices for name in ("split_ns", "split_idle_ns")
+    )
+    keys = _CULPRIT["cause", "kind", "culprit", "function", "file", "line"]
+    query = scope.select(efficiency.idle, *keys, sa.func.sum(_IDLE.total_ns).label("ns")).group_by(*keys)
+    query = query.join(efficiency.culprit, by_id(efficiency.culprit, _IDLE.culprit_id))
+    rows = scope.rows(query.where(scope.counted(efficiency.idle), SOURCE.id.in_({row["source_id"] for row in steps})))
+
+    def share(total: float) -> tuple[float, float | None]:
+        return total / devices, percent(total / devices, span_ns)
+
+    culprits = [
+        Culprit(
+            row["cause"],
+            (row["cause"] == "host" and _PAUSES.get(row["kind"])) or _REASONS[row["cause"]],
+            *(row["culprit"], row["function"], row["file"], row["line"]),
+            *share(row["ns"]),
+        )
+        for row in rows
+    ]
+    culprits.sort(key=lambda each: (-round(each.total_ns), each.cause, each.culprit or "", each.place, each.reason))
+    causes = [IdleCause(cause, *share(sum(row["ns"] for row in of))) for cause, of in grouped(rows, "cause").items()]
+    causes.sort(key=lambda each: (-each.total_ns, each.cause))
+    notes = []
+    if causes and causes[0].cause == "unknown":
+        notes.append("The run has no launches, so it does not tell why. Record the host's activity as well.")
+    elif any(c.cause in ("host", "input") for c in culprits) and not any(c.function for c in culprits):
+        notes.append(f"The run has no Python stacks to name your function. {STACKS_ADVICE}")
+    waits = _synchronisations(scope) if scope.step is None else []
+    return Idle(culprits[:top], causes, waits[:top], idle_ns, span_ns, notes)
+
+
+def _synchronisations(scope: Scope) -> list[Synchronisation]:
+    steady = Steady(scope)
+    keys = (
+        OPERATOR.c.name.label("operator"),
+        FRAME.c.name.label("call"),
+        FUNCTION.c.name,
+        FUNCTION.c.file,
+        FUNCTION.c.line,
+    )
+    rows = steady.paths(*keys, where=FRAME.c.kind == "sync") if steady.works else []
+    names = ("operator", "call", "name", "file", "line", "calls", "host_ns", "drained_ns")
+    found = [Synchronisation(*(row[name] for name in names)) for row in rows if row["calls"]]
+    return sorted(found, key=lambda each: (-round(each.idle_after_ns), -round(each.wait_ns), each.call, each.place))

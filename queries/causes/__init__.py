@@ -1,0 +1,132 @@
+"""Why one run's step takes another time than another's: first changed work, then the same work at another speed."""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import fmean
+
+import sqlalchemy as sa
+
+from profdb.db.tables import code, runs
+from profdb.queries.causes import trees, work
+from profdb.queries.causes.cause import Cause, WorkChange
+from profdb.queries.causes.matching import Matching
+from profdb.queries.causes.speed import Speed
+from profdb.queries.causes.trees import Spread, Work
+from profdb.queries.scope import SOURCE, grouped
+
+__all__ = ["Cause", "Explainer", "Explanation", "WorkChange"]
+
+MOST_RANKS = 4
+_WORK = code.work.c
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: list[Cause] = field(default_factory=list)
+    added_share: float = 0
+    """The time of the changed work, as a part of the step that the old work would have taken; on the worst rank."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def of_work(self) -> list[Cause]:
+        return [cause for cause in self.causes if cause.work_changed]
+
+
+class Explainer:
+    def __init__(
+        self, connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]], phase: str | None = None
+    ) -> None:
+        columns = [
+            SOURCE[name] if name in ("rank", "format", "basis", "device_model") else _WORK[name]
+            for name in Work._fields
+        ]
+        query = sa.select(SOURCE.run_id, *columns).join_from(runs.source, code.work)
+        query = query.where(_WORK.phase == phase) if phase else query.where(_WORK.counted, SOURCE.counts)
+        found = connection.execute(query.where(SOURCE.run_id.in_(run_ids), _WORK.steps > 0).order_by(SOURCE.id)).all()
+        self.works: dict[int, list[Work]] = {
+            run_id: [Work(*row[1:]) for row in rows] for run_id, rows in grouped(found, lambda row: row[0]).items()
+        }
+        self._tree = lru_cache(maxsize=2 * MOST_RANKS)(lambda of: trees.load(connection, of))
+        self._same: set[tuple[str, str]] = set()
+        """Digests that differ only in what is no change of work."""
+
+    def explain(self, base_id: int, new_id: int) -> Explanation:
+        pairs = self._pairs(base_id, new_id)
+        if not pairs:
+            both = base_id in self.works and new_id in self.works
+            return Explanation(
+                notes=["One run has steps and the other has none, so their work is not compared."] * both
+            )
+        # Ranks whose work differs go first, one of each sort; then those whose step grew most beside the others'.
+        pairs.sort(
+            key=lambda pair: (not self._may_differ(*pair), -abs(pair[1].step_ns - pair[0].step_ns), pair[1].rank)
+        )
+        sorts = grouped(pairs, lambda pair: (pair[0].digest, pair[1].digest)).values()
+        chosen = list(dict.fromkeys([*(alike[0] for alike in sorts), *pairs]))[:MOST_RANKS]
+        found = [self.between(*pair) for pair in chosen]
+        notes = list(dict.fromkeys(note for each in found for note in each.notes))
+        if len(chosen) < len(pairs):
+            ranks = ", ".join(map(str, sorted(new.rank for _, new in chosen)))
+            notes.append(f"The causes are those of ranks {ranks}, of {len(pairs)} ranks.")
+        causes = _over_ranks([cause for each in found for cause in each.causes])
+        return Explanation(causes, max(each.added_share for each in found), notes)
+
+    def changed_work(self, base_id: int, new_id: int) -> Explanation:
+        """Quick where the work is the same, and then empty."""
+        differing = [pair for pair in self._pairs(base_id, new_id) if self._may_differ(*pair)]
+        if not differing:
+            return Explanation()
+        if not (found := self.explain(base_id, new_id)).of_work and len(differing) <= MOST_RANKS:
+            self._same |= {(base.digest, new.digest) for base, new in differing}
+        return found
+
+    def between(self, base: Work, new: Work) -> Explanation:
+        matching = Matching(self._tree(base), self._tree(new))
+        changed, speed = work.Search(matching).found, Speed(matching)
+        of_work = work.causes(changed, speed)
+        causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *speed.causes())])
+        added = sum(cause.change_ns for cause in of_work)
+        notes = [f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."] * bool(
+            matching.left_out
+        )
+        return Explanation(causes, added / (base.step_ns * speed.factor) if base.step_ns else 0, notes)
+
+    def _may_differ(self, base: Work, new: Work) -> bool:
+        if base.digest != new.digest and (base.digest, new.digest) not in self._same:
+            return True
+        old, now = (Spread(side.elements, side.elements_deviation**2) for side in (base, new))
+        return bool(old.variance or now.variance) and work.shifted(old, now, (base.steps, new.steps))
+
+    def _pairs(self, base_id: int, new_id: int) -> list[tuple[Work, Work]]:
+        """For each rank that both have, its fullest source; of one format if they share one."""
+        old, new = (grouped(self.works.get(run_id, ()), lambda of: of.rank) for run_id in (base_id, new_id))
+        ranks = [(rank, rank) for rank in old if rank in new] or ([(min(old), min(new))] if old and new else [])
+        pairs = []
+        for before, after in ranks:
+            shared = {of.format for of in old[before]} & {of.format for of in new[after]}
+            first, second = (
+                _fullest([of for of in side if of.format in shared] or side) for side in (old[before], new[after])
+            )
+            if (first.basis == "capture") == (second.basis == "capture"):
+                pairs.append((first, second))
+        return pairs
+
+
+def _fullest(works: list[Work]) -> Work:
+    stepped = [of for of in works if of.basis != "capture"] or works
+    best_format = max(stepped, key=lambda of: of.elements).format
+    return max((of for of in stepped if of.format == best_format), key=lambda of: (of.steps, of.source_id))
+
+
+def _over_ranks(causes: list[Cause]) -> list[Cause]:
+    alike = grouped(causes, lambda c: (c.kind, c.module, c.function, c.operator, c.kernel, c.phase, c.change_ns > 0))
+    return _best_first(
+        [
+            replace(of[0], change_ns=fmean(c.change_ns for c in of), ranks=sorted({c.ranks[0] for c in of}))
+            for of in alike.values()
+        ]
+    )
+
+
+def _best_first(causes: list[Cause]) -> list[Cause]:
+    return sorted(causes, key=lambda cause: (not cause.work_changed, -abs(cause.change_ns), cause.place))

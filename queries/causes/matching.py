@@ -1,0 +1,141 @@
+"""Which code path of one run is which of another, although code was moved, renamed, or had a layer put in."""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from profdb.queries.causes.trees import Node, Tree, merged
+from profdb.queries.scope import grouped
+
+OWN_CODE = "its own code"
+_INSTANCE = re.compile(r"_(\d{1,9})$")
+_INSTANCES = ("module", "scope")
+_PYTHON = {"module", "function", "library"}
+
+
+@dataclass(slots=True)
+class Pair:
+    base: Node | None
+    new: Node | None
+    node: Node
+    """The new one if there is one."""
+    children: list["Pair"] = field(default_factory=list)
+    changed: bool = False
+    """It is a change of work as a whole, so its time is accounted for."""
+
+
+class Matching:
+    """Both trees, cut down to what both have."""
+
+    def __init__(self, base: Tree, new: Tree) -> None:
+        self.base, self.new = base, new
+        both = base.kinds & new.kinds
+        self.has_shapes = "shapes" in both
+        self.has_device = "kernel" in both
+        self.same_device = base.work.device_model == new.work.device_model
+        self.left_out: list[str] = []
+        """What only one side has, in words."""
+        self._passed: set[str] = set()
+        for what, kinds in (("Python stacks", _PYTHON), ("operators", {"operator"}), ("device work", {"kernel"})):
+            if bool(base.kinds & kinds) != bool(new.kinds & kinds):
+                self.left_out.append(what)
+                self._passed |= kinds
+        if "shapes" in base.kinds ^ new.kinds:
+            self.left_out.append("shapes")
+        if "operators" in self.left_out:
+            self._passed |= {*_PYTHON, "annotation", "sync", "allocator", "gc", "call"}
+        elif not self.same_device and "operator" in both:
+            self._passed |= {"kernel", "sync"}
+        elif "device work" in self.left_out:
+            self._passed.add("sync")
+        self._digests: dict[int, int] = {}
+        self._kept: list[Node] = []
+        self.root = self._pair(base.root, new.root)
+
+    def _pair(self, base: Node | None, new: Node | None) -> Pair:
+        node = new or base
+        assert node
+        pair = Pair(base, new, node)
+        if base and new and (base.children or new.children):
+            pair.children = [self._pair(*sides) for sides in self._match(base.children, new.children)]
+        return pair
+
+    def _match(self, *sides: list[Node]) -> Iterator[tuple[Node | None, Node | None]]:
+        old, new = (grouped(self._shown(nodes), _key) for nodes in sides)
+        # A function or a range that one side lacks may be the same work under another name, so look inside it.
+        while lone := {key for key in old.keys() ^ new.keys() if key[0] in ("function", "annotation")}:
+            old, new = (grouped(self._shown(_opened(side, lone)), _key) for side in (old, new))
+        for key in {**old, **new}:
+            if key[0] in _INSTANCES:
+                yield from self._aligned(*(_instances(side.get(key, [])) for side in (old, new)))
+            else:
+                yield (merged(old[key]) if key in old else None, merged(new[key]) if key in new else None)
+
+    def _shown(self, nodes: list[Node]) -> Iterator[Node]:
+        for node in nodes:
+            if node.kind in self._passed:
+                yield from self._shown(node.children)
+            else:
+                yield node
+
+    def _aligned(self, old: list[Node], new: list[Node]) -> Iterator[tuple[Node | None, Node | None]]:
+        """Instances are numbered as they are first called, so one more in the middle renumbers all after it."""
+        ends = []
+        if len(old) != len(new):
+            for end in (0, -1):
+                while old and new and self._digest(old[end]) == self._digest(new[end]):
+                    ends.append((old.pop(end), new.pop(end)))
+        yield from ends
+        yield from zip_longest(old, new)
+
+    def _digest(self, node: Node) -> int:
+        if id(node) not in self._digests:
+            own = (None if node.calls.variance else node.calls.mean, self.has_shapes and node.input_hash)
+            inner = sum(self._digest(child) for child in self._shown(node.children))
+            self._digests[id(node)] = hash((_key(node), own, inner)) if node.kind == "operator" else inner
+            self._kept.append(node)
+        return self._digests[id(node)]
+
+
+def _key(node: Node) -> tuple[Hashable, ...]:
+    name = without_instance(node.name) if node.kind in _INSTANCES else node.name
+    # Only some profiler options tell the forward pass from the rest.
+    phase = None if node.phase in ("other", "forward") else node.phase
+    return node.kind, name, node.file and node.file.rpartition("/")[2], phase
+
+
+def _opened(side: dict[tuple[Hashable, ...], list[Node]], keys: set[tuple[Hashable, ...]]) -> list[Node]:
+    """What comes out of a function goes first, since a merged node takes the place of its first."""
+    inner = [part for key, nodes in side.items() if key in keys for node in nodes for part in _inside(node)]
+    return inner + [node for key, nodes in side.items() if key not in keys for node in nodes]
+
+
+def _inside(node: Node) -> list[Node]:
+    own = [replace(node.alone(), kind="library", name=OWN_CODE, file=None)] if node.kind == "function" else []
+    return [*node.children, *own]
+
+
+def _instances(nodes: list[Node]) -> list[Node]:
+    def number(node: Node) -> int:
+        return int(found[1]) if (found := _INSTANCE.search(node.name)) else -1
+
+    return sorted(map(merged, grouped(nodes, lambda node: node.name).values()), key=number)
+
+
+def without_instance(name: str) -> str:
+    return _INSTANCE.sub("", name)
+
+
+def pattern(module: str | None) -> tuple[str, ...]:
+    return tuple(map(without_instance, (module or "").split("/")))
+
+
+def common_module(modules: list[str | None]) -> str | None:
+    """What the paths share, with `*` for a number that differs."""
+    parts = []
+    for names in map(set, zip(*((module or "").split("/") for module in modules), strict=False)):
+        if len(classes := set(map(without_instance, names))) > 1:
+            break
+        parts.append(names.pop() if len(names) == 1 else f"{classes.pop()}_*")
+    return "/".join(parts) or None

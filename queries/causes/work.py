@@ -1,0 +1,172 @@
+"""Where two runs did different work: other calls, shapes, types or kernels."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from profdb.queries.causes.cause import Cause, WorkChange
+from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, pattern
+from profdb.queries.causes.speed import Speed
+from profdb.queries.causes.trees import Node, Place, Spread
+from profdb.queries.scope import grouped
+from profdb.queries.trends import statistics
+
+_CHANCE, _LEAST_SHIFT = 0.001, 0.02
+# Python code without operators is a change from this share of a step on. Less comes and goes with its libraries.
+_CODE_OF_STEP = 0.01
+_OF_INPUTS = ("shapes", "types", "elements")
+
+
+@dataclass(eq=False)
+class Found:
+    change: WorkChange
+    pairs: list[Pair]
+    place: Place
+    operator: str | None
+    """The outermost."""
+
+
+def shifted(base: Spread, new: Spread, steps: tuple[int, int]) -> bool:
+    """Whether a figure differs: at all if it is the same in every step, else by more than its steps do."""
+    difference = new.mean - base.mean
+    if not (base.variance or new.variance):
+        return abs(difference) > 1e-9 * abs(base.mean)
+    if abs(difference) < _LEAST_SHIFT * base.mean:
+        return False
+    freedom = sum(steps) - 2
+    pooled = ((steps[0] - 1) * base.variance + (steps[1] - 1) * new.variance) / freedom
+    variance = pooled * (1 / steps[0] + 1 / steps[1])
+    if abs(difference) < 3 * sqrt(variance):
+        return False
+    return bool(statistics.t_test(np.array([difference]), np.array([variance]), freedom).p[0] < _CHANCE)
+
+
+class Search:
+    """Goes down to the outermost paths whose work differs, and marks them as changed."""
+
+    def __init__(self, matching: Matching) -> None:
+        self._matching = matching
+        self._steps = (matching.base.work.steps, matching.new.work.steps)
+        self._least_ns = _CODE_OF_STEP * (matching.base.work.step_ns or matching.base.root.host_ns)
+        self.found = self._below(matching.root, None)
+
+    def _below(self, pair: Pair, operator: str | None) -> list[Found]:
+        found = [each for child in pair.children for each in self._at(child, operator)]
+        kernels = [each for each in found if each.pairs[0].node.kind == "kernel" and each.change.what == "calls"]
+        lost, gained = ([k.change.operator for k in kernels if not getattr(k.change, side)] for side in ("new", "base"))
+        if pair.node.kind == "operator" and lost and gained:
+            change = WorkChange(pair.node.name, "kernel", ", ".join(lost), ", ".join(gained))
+            swapped = Found(change, [each.pairs[0] for each in kernels], kernels[0].place, operator)
+            return [swapped, *(each for each in found if each not in kernels)]
+        return _gathered(pair, found) if pair.node.kind in ("module", "scope") else found
+
+    def _at(self, pair: Pair, operator: str | None) -> list[Found]:
+        node = pair.node
+        outermost = operator or (node.name if node.kind == "operator" else None)
+        if not (change := self._calls(pair, operator) or self._inputs(pair)):
+            return self._below(pair, outermost)
+        pair.changed = True
+        is_code = node.kind in ("module", "scope", "function") or node.name == OWN_CODE
+        return [Found(change, [pair], _own_place(node), None if is_code else outermost or node.name)]
+
+    def _calls(self, pair: Pair, operator: str | None) -> WorkChange | None:
+        base, new, node = pair.base, pair.new, pair.node
+        old, now = (side.calls if side else Spread() for side in (base, new))
+        if node.kind == "scope" and not (base and new):
+            return WorkChange(node.name, "calls", int(bool(base)), int(bool(new)))
+        if not shifted(old, now, self._steps):
+            return None
+        if node.kind in ("library", "function") and not (node.operations or (base and base.operations)):
+            spent = (new.host_ns if new else 0) - (base.host_ns if base else 0)
+            is_work = spent * np.sign(now.mean - old.mean) >= self._least_ns and not (
+                node.name == OWN_CODE and base and new
+            )
+        elif node.kind in ("module", "function") and base and new:
+            # Otherwise the same operators are only dealt among more calls.
+            is_work = abs(new.operations * old.mean - base.operations * now.mean) < 0.1 * base.operations * now.mean
+        else:
+            is_work = node.kind in ("module", "operator", "kernel") or (node.kind == "sync" and not operator)
+        name = node.place.function if node.name == OWN_CODE else node.name
+        return WorkChange(name or node.name, "calls", old.mean, now.mean) if is_work else None
+
+    def _inputs(self, pair: Pair) -> WorkChange | None:
+        base, new = pair.base, pair.new
+        if not (base and new and self._matching.has_shapes and base.shapes and new.shapes):
+            return None
+        if base.input_hash is not None and new.input_hash is not None:
+            if base.input_hash == new.input_hash:
+                return None
+            if base.shapes != new.shapes:
+                return WorkChange(new.name, "shapes", *_apart(base.shapes, new.shapes))
+        if base.types != new.types and not (base.calls.variance or new.calls.variance):
+            return WorkChange(new.name, "types", *_apart(base.types, new.types))
+        if shifted(base.elements, new.elements, self._steps):
+            # Each call counts as one element more.
+            return WorkChange(new.name, "elements", *(side.elements.mean - side.calls.mean for side in (base, new)))
+        return None
+
+
+def _apart(base: frozenset[str], new: frozenset[str]) -> tuple[str, str]:
+    old, now = (" ".join(sorted(a - b)) or "as before" for a, b in ((base, new), (new, base)))
+    return old, now
+
+
+def _own_place(node: Node) -> Place:
+    """A module's is its `forward`, if that is the user's."""
+    inner = (child.place for child in node.children if (child.kind, child.name) == ("function", "forward"))
+    return next(inner, node.place) if node.kind == "module" else node.place
+
+
+def _gathered(module: Pair, found: list[Found]) -> list[Found]:
+    """Other inputs in most of a module, and in several of its parts, are one change of that module."""
+    resized = [each for each in found if each.change.what in _OF_INPUTS]
+    parts = {(pattern(each.place.module), each.place.function) for each in resized}
+    if len(parts) > 1 and 2 * sum(each.pairs[0].node.operations for each in resized) >= module.node.operations:
+        for each in resized:
+            each.place = _own_place(module.node)
+    return found
+
+
+def causes(found: list[Found], speed: Speed) -> list[Cause]:
+    """One for each place, or for like instances of it."""
+
+    def is_upkeep(each: Found) -> bool:
+        """What a model's parameters cost outside its modules."""
+        node = each.pairs[0].node
+        is_gradient = node.phase == "backward" and not each.place.module
+        return node.phase == "optimizer" or is_gradient or node.role == "communication"
+
+    def has_parameters(each: Found) -> bool:
+        is_resized = each.change.what in _OF_INPUTS or each.pairs[0].node.kind in ("module", "scope")
+        return is_resized and bool(each.place.module) and not is_upkeep(each)
+
+    def cost(some: list[Found]) -> float:
+        return sum(speed.own_time(pair) for each in some for pair in each.pairs)
+
+    def likeness(some: list[Found]) -> tuple[object, ...]:
+        what = {(pattern(each.change.operator), each.change.what) for each in some}
+        return pattern(some[0].place.module), some[0].place[1:], frozenset(what)
+
+    follows = any(map(has_parameters, found))
+    upkeep = [each for each in found if follows and is_upkeep(each)]
+    places = grouped((each for each in found if not (follows and is_upkeep(each))), lambda each: each.place)
+    alike = sorted(grouped(places.values(), likeness).values(), key=lambda of: -abs(sum(map(cost, of))))
+    result = []
+    for instances in alike:
+        own = sorted(max(instances, key=lambda some: abs(cost(some))), key=lambda each: -abs(cost([each])))
+        also, upkeep = (upkeep, []) if any(map(has_parameters, own)) else ([], upkeep)
+        module = common_module([some[0].place.module for some in instances])
+        result.append(
+            Cause(
+                *own[0].place._replace(module=module),
+                operator=own[0].operator,
+                change_ns=sum(map(cost, instances)) + cost(also),
+                work_changed=True,
+                kind="work",
+                changes=list(dict.fromkeys(each.change for each in (*own, *also))),
+                phase=own[0].pairs[0].node.phase,
+                instances=len(instances),
+            )
+        )
+    return result

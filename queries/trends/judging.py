@@ -1,0 +1,129 @@
+"""One run against some earlier ones: its step, its operators, its added work, its memory and its metrics."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from profdb.queries.analyses import memory
+from profdb.queries.causes import Explainer
+from profdb.queries.runs import Run, RunRef
+from profdb.queries.scope import Scope, percent
+from profdb.queries.trends import history, statistics
+from profdb.queries.trends.profile import Key
+from profdb.queries.trends.statistics import Floats
+from profdb.queries.trends.thresholds import MetricLimit, Thresholds
+
+_LEAST_NOISE = 0.002
+_OPERATORS_SHOWN = 5
+
+
+class Sample(NamedTuple):
+    run: Run
+    id: int
+    step_ns: float
+
+
+@dataclass(frozen=True)
+class Gate:
+    kind: str
+    """`step`, `memory`, `metric`, `work`, or an operator's kind."""
+    name: str
+    base: float
+    new: float
+    change_percent: float | None
+    failed: bool
+
+
+class Judge:
+    """A `relative_error` is that of a difference, for a baseline that is too short to tell its own noise."""
+
+    def __init__(self, connection: sa.Connection, run_ids: list[int], limits: Thresholds) -> None:
+        self._connection, self._limits = connection, limits
+        self.explainer = Explainer(connection, run_ids)
+        self._operators: dict[int, dict[Key, float]] = {}
+        self._peak = cache(self._find_peak)
+
+    def step(self, baseline: list[Sample], sample: Sample, relative_error: float | None) -> Gate:
+        earlier, step_ns = np.array([[other.step_ns for other in baseline]]), sample.step_ns
+        usual = float(earlier.mean())
+        failed = step_ns - usual > usual * self._limits.step_percent / 100 and bool(
+            _slower(earlier, np.array([step_ns]), relative_error)[0] < self._limits.false_alarm_rate
+        )
+        return Gate("step", "step time", usual, step_ns, percent(step_ns - usual, usual), failed)
+
+    def shows_in(self, step: Gate) -> bool:
+        """An operator that took over another's work, or that grew in the shadow of others, slows nothing down."""
+        return step.new - step.base > step.base * self._limits.step_percent / 200
+
+    def operators(self, baseline: list[Sample], sample: Sample, step: Gate, relative_error: float | None) -> list[Gate]:
+        limits, ids, times = self._limits, [other.id for other in baseline], self._operators
+        if missing := [run_id for run_id in (*ids, sample.id) if run_id not in times]:
+            times |= {run_id: {} for run_id in missing} | history.operator_times(self._connection, missing)
+        measured = set.intersection(*({kind for kind, _ in times[run_id]} for run_id in (*ids, sample.id)))
+        keys = history.leading_kinds({key for run_id in (*ids, sample.id) for key in times[run_id]})
+        if not (shared := sorted(key for key in keys if key[0] in measured)):
+            return []
+        earlier = np.array([[times[run_id].get(key, 0) for run_id in ids] for key in shared])
+        now = np.array([times[sample.id].get(key, 0) for key in shared])
+        added, chance = now - earlier.mean(axis=1), statistics.holm(_slower(earlier, now, relative_error))
+        fails = (chance < limits.false_alarm_rate) & (added > step.base * limits.operator_percent / 100)
+        gates = []
+        for row in np.argsort(-added, kind="stable")[:_OPERATORS_SHOWN].tolist():
+            if added[row] > 0:
+                base, failed = float(now[row] - added[row]), bool(fails[row]) and self.shows_in(step)
+                kind, name = shared[row]
+                gates.append(Gate(kind, name, base, float(now[row]), percent(float(added[row]), base), failed))
+        return gates
+
+    def work(self, last: Sample, sample: Sample) -> list[Gate]:
+        """Work is counted and not timed, so one earlier run is enough, however noisy."""
+        found = self.explainer.changed_work(last.id, sample.id)
+        if not found.of_work:
+            return []
+        share = found.added_share
+        failed = share > self._limits.step_percent / 100
+        return [
+            Gate("work", "step with the changed work", last.step_ns, last.step_ns * (1 + share), 100 * share, failed)
+        ]
+
+    def memory(self, baseline: list[Sample], sample: Sample) -> list[Gate]:
+        if self._limits.memory_percent is None:
+            return []
+        earlier = [found for other in baseline if (found := self._peak(other.id))]
+        if not earlier or not (now := self._peak(sample.id)):
+            return []
+        limit = MetricLimit(self._limits.memory_percent)
+        return [_limited("memory", "peak memory", float(np.median(earlier)), now, limit)]
+
+    def _find_peak(self, run_id: int) -> int:
+        return max(
+            (use.peak_bytes or 0 for use in memory.per_rank(Scope(self._connection, RunRef(run_id, "")))), default=0
+        )
+
+    def metrics(self, baseline: list[Sample], sample: Sample) -> list[Gate]:
+        gates = []
+        for name, limit in self._limits.metrics.items():
+            earlier = [other.run.metrics[name] for other in baseline if name in other.run.metrics]
+            if earlier and name in sample.run.metrics:
+                gates.append(_limited("metric", name, float(np.median(earlier)), sample.run.metrics[name], limit))
+        return gates
+
+
+def _slower(earlier: Floats, values: Floats, relative_error: float | None) -> Floats:
+    """For each row of earlier runs, the chance that an unchanged run comes out this much slower."""
+    count, usual = earlier.shape[1], earlier.mean(axis=1)
+    if relative_error is None:
+        variance = np.maximum(earlier.var(axis=1, ddof=1), (_LEAST_NOISE * usual) ** 2) * (1 + 1 / count)
+    else:
+        variance = (relative_error * usual) ** 2
+    test = statistics.t_test(values - usual, variance, count - 1 if relative_error is None else 30)
+    return np.where(values > usual, test.p / 2, 1.0)
+
+
+def _limited(kind: str, name: str, base: float, new: float, limit: MetricLimit) -> Gate:
+    rose = limit.rise_percent is not None and new - base > abs(base) * limit.rise_percent / 100
+    fell = limit.fall_percent is not None and base - new > abs(base) * limit.fall_percent / 100
+    return Gate(kind, name, base, new, percent(new - base, abs(base)), rose or fell)

@@ -1,0 +1,67 @@
+"""The figures of a run that a history can follow, beside its step time and its operators."""
+
+from collections import Counter
+from typing import Any
+
+import sqlalchemy as sa
+
+from profdb.db.tables import details, efficiency, rollups, runs
+from profdb.db.views import VIEWS
+from profdb.queries.analyses.collectives import bus_bandwidth
+from profdb.queries.analyses.roofline import utilizations
+from profdb.queries.rows import records
+from profdb.queries.scope import SOURCE, by_id, grouped, is_counted
+
+RunIds = list[int] | sa.Select[tuple[int]]
+OF_SPLIT = ("compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
+OF_IDLE = ("idle_input_ns", "idle_host_ns", "idle_queued_ns")
+OF_EFFICIENCY = (*OF_IDLE, "flop_utilization_percent", "bus_bytes_per_s")
+NAMES = (*OF_SPLIT, "peak_memory_bytes", *OF_EFFICIENCY)
+
+
+def measure(connection: sa.Connection, ids: RunIds, name: str) -> dict[int, float]:
+    """By run, for those that have it."""
+    if name in OF_IDLE:
+        return _idle(connection, ids, name.split("_")[1])
+    if name == "flop_utilization_percent":
+        return utilizations(connection, ids)
+    if name == "bus_bytes_per_s":
+        return _bandwidths(connection, ids)
+    if name == "peak_memory_bytes":
+        sampled = _by_run(connection, ids, details.memory_sample, sa.func.max(details.memory_sample.c.allocated_bytes))
+        return sampled | _by_run(
+            connection, ids, details.memory_summary, sa.func.max(details.memory_summary.c.peak_bytes)
+        )
+    table = rollups.step_breakdown
+    column = table.c[name if name == "input_wait_ns" else f"split_{name}"]
+    return _by_run(connection, ids, table, sa.func.avg(sa.case((is_counted(table), sa.cast(column, sa.Double)))))
+
+
+def _by_run(connection: sa.Connection, ids: RunIds, table: sa.Table, figure: sa.ColumnElement[Any]) -> dict[int, float]:
+    query = sa.select(SOURCE.run_id, figure).join_from(runs.source, table).where(SOURCE.run_id.in_(ids))
+    return {run_id: float(v) for run_id, v in connection.execute(query.group_by(SOURCE.run_id)) if v is not None}
+
+
+def _idle(connection: sa.Connection, ids: RunIds, cause: str) -> dict[int, float]:
+    idle, culprit, split = efficiency.idle, efficiency.culprit, rollups.step_breakdown
+    # Older roll-ups do not tell the causes.
+    tells = sa.and_(is_counted(split), SOURCE.rollup_version > 1)
+    devices = _by_run(connection, ids, split, sa.func.sum(sa.case((tells, split.c.split_devices))))
+    query = sa.select(SOURCE.run_id, sa.func.sum(idle.c.total_ns)).join_from(runs.source, culprit)
+    query = query.join(idle, by_id(culprit, idle.c.culprit_id)).where(
+        SOURCE.run_id.in_(ids), is_counted(idle), culprit.c.cause == cause
+    )
+    totals = Counter({run_id: int(total) for run_id, total in connection.execute(query.group_by(SOURCE.run_id))})
+    return {run_id: totals[run_id] / count for run_id, count in devices.items() if count}
+
+
+def _bandwidths(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
+    names = dict(
+        map(tuple, connection.execute(sa.select(runs.run.c.name, runs.run.c.id).where(runs.run.c.id.in_(ids))))
+    )
+    call = VIEWS["v_collective"].table.c
+    query = sa.select(*call["run", "bus_bytes_per_s", "dur_ns", "wait_ns"]).where(call.run.in_(names), call.counted)
+    found = {
+        names[run]: bus_bandwidth(calls) for run, calls in grouped(records(connection.execute(query)), "run").items()
+    }
+    return {run_id: rate for run_id, rate in found.items() if rate}
