@@ -113,7 +113,7 @@ class Analysing(Session):
         """What a step waits for, and its time if some work were faster or slower."""
         from profdb.queries.analyses.critical import critical_path
 
-        with self._scope(run, rank, step, phase) as scope:
+        with self._scope(run, rank, step, phase, events=True) as scope:
             return critical_path(scope, scale or {}, max(0, top))
 
     @analysis("latest --rank 0")

@@ -44,7 +44,7 @@ class Exporting(Session):
             Selection(ranks, steps, start_ns, end_ns),
             Path(output) if isinstance(output, str | os.PathLike) else None,
         )
-        with self._scope(run) as scope:
+        with self._scope(run, events=True) as scope:
             if to == "parquet":
                 if path is None:
                     raise UsageError("A Parquet data set needs a folder.")
@@ -59,7 +59,7 @@ class Exporting(Session):
                 )
 
     def copy(self, url: PathLike, *, runs: Sequence[str] = ()) -> list[Copied]:
-        """Copy these runs, or all, into another database. A run there is never overwritten."""
+        """Copy these runs, or all, into another database, or bring their copies there up to date."""
         ids = self._run_ids(runs)
         target = Store(url)
         try:

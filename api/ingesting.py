@@ -48,8 +48,8 @@ class Ingesting(Session):
         progress: Callable[[int, int, str], None] | None = None,
         **options: Unpack[IngestOptions],
     ) -> IngestReport:
-        """Load files, folders and archives as one run. A source that fails is in the report, and raises nothing."""
-        from profdb.ingest.pipeline.runner import ingest
+        """Load files, folders and archives: a run for each job. A source that fails is in the report."""
+        from profdb.ingest.pipeline.start import ingest
 
         return ingest(self._store, paths, Options(run, **options), progress)
 

@@ -40,11 +40,17 @@ class Session:
 
     @contextmanager
     def _scope(
-        self, run: str, rank: int | None = None, step: int | None = None, phase: str | None = None
+        self,
+        run: str,
+        rank: int | None = None,
+        step: int | None = None,
+        phase: str | None = None,
+        *,
+        events: bool = False,
     ) -> Iterator["Scope"]:
         from profdb.queries import runs, scope
 
-        with self._store.reading() as connection:
+        with self._store.reading(events=events) as connection:
             yield scope.Scope(connection, runs.resolve(connection, run), rank, step, phase).checked()
 
     def _run_ids(self, references: Sequence[str]) -> list[int]:

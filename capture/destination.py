@@ -2,12 +2,15 @@
 
 import logging
 import os
+import subprocess
 import sys
-import time
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import profdb
+from profdb.capture.launch import job_name
 
 log = logging.getLogger("profdb")
 
@@ -25,27 +28,32 @@ def current_rank() -> int | None:
     return int(rank) if rank.isascii() and rank.isdigit() else None
 
 
+def git_commit() -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10, check=True
+        ).stdout.strip()
+    return None
+
+
 class Destination:
     def __init__(
         self, folder: str | os.PathLike[str] | None, run: str | None, db: str | None, options: dict[str, Any]
     ) -> None:
-        # The ranks of one job have to agree on a name, which a scheduler's job id gives them.
-        job = next(
-            (
-                os.environ[name]
-                for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
-                if os.environ.get(name, "none") != "none"
-            ),
-            None,
-        )
-        self.run = run or os.environ.get("PROFDB_RUN") or f"job-{job or time.strftime('%Y%m%d-%H%M%S')}"
-        self.folder = Path(
-            folder or os.environ.get(WRAPPED) or Path("profiles") / self.run.replace("/", "-")
-        ).absolute()
-        self._db = db
-        self._options = options
+        self._folder, self._run, self._db, self._options = folder or os.environ.get(WRAPPED), run, db, options
+        self._started_in = Path.cwd()
         wrapped = os.environ.get(WRAPPED)
         self._left_to_wrapper = bool(wrapped and not (run or db or options) and self.folder.is_relative_to(wrapped))
+        self._commit = None if self._left_to_wrapper or "commit" in options else git_commit()
+
+    @cached_property
+    def run(self) -> str:
+        """Settled late, since a script may make its handler before its process group."""
+        return self._run or os.environ.get("PROFDB_RUN") or job_name()
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._started_in / (self._folder or Path("profiles", self.run.replace("/", "-")))
 
     def store(self, *paths: Path, **options: Any) -> None:
         if self._left_to_wrapper:
@@ -53,7 +61,11 @@ class Destination:
         try:
             with profdb.connect(self._db) as db:
                 # No worker is forked from a process that holds an accelerator.
-                report = db.ingest(*paths, run=self.run, **{"jobs": 1, **options, **self._options})
+                report = db.ingest(
+                    *paths, run=self.run, **{"jobs": 1, "commit": self._commit, **options, **self._options}
+                )
+            for warning in report.warnings:
+                log.warning("profdb: %s", warning)
             causes = [source.reason for source in report.failed] + report.unreadable or ["nothing was recognised"]
             if not report.ok:
                 log.warning("profdb did not store all of %s: %s", self.folder, "; ".join(causes))

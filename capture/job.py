@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import profdb
-from profdb.capture.destination import WRAPPED
+from profdb.capture.destination import WRAPPED, git_commit
+from profdb.capture.launch import shared_name
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
@@ -51,8 +52,8 @@ def run_job(
     watched, started = Path(folder).absolute(), datetime.now(UTC)
     watched.mkdir(parents=True, exist_ok=True)
     program = next((Path(word).stem for word in command if word.endswith((".py", ".sh"))), Path(command[0]).name)
-    run = run or f"{program.replace('@', '-')}-{started.astimezone():%Y%m%d-%H%M%S}-{os.getpid()}"
-    described = {"command": shlex.join(command), "commit": _git_commit(), "started_at": started}
+    run = run or shared_name() or f"{program.replace('@', '-')}-{started.astimezone():%Y%m%d-%H%M%S}-{os.getpid()}"
+    described = {"command": shlex.join(command), "commit": git_commit(), "started_at": started}
     options = described | {name: value for name, value in options.items() if value is not None}
     database = profdb.connect(db)
     # A mistake in the options should show now, and not after a day of training.
@@ -103,11 +104,3 @@ def _in_foreground() -> bool:
         with suppress(OSError, AttributeError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
-
-
-def _git_commit() -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10, check=True
-        ).stdout.strip()
-    return None

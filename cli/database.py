@@ -72,13 +72,13 @@ def copy(
     run: Annotated[list[str] | None, typer.Option(help="Only this run. May be repeated.")] = None,
     db: Db = None,
 ) -> None:
-    """Copy runs into another database, of either kind.
+    """Copy runs into another database, of either kind, or bring their copies there up to date.
 
     Example: profdb db copy backup.sqlite --run latest
     """
     with connect(db) as database:
         results = database.copy(url, runs=run or ())
-    words = {"copied": "copied", "present": "there already", "conflict": "NOT copied: another run there has this name"}
+    words = {"present": "there already", "conflict": "NOT copied: another run there has this name"}
     for result in results:
-        say(f"{result.run}: {words[result.action]}.")
+        say(f"{result.run}: {words.get(result.action, result.action)}.")
     raise typer.Exit(int(any(result.action == "conflict" for result in results)))

@@ -127,13 +127,19 @@ def summarise(report: "profdb.IngestReport") -> None:
         seen = f" Passed over: {some(report.ignored)}." if report.ignored else ""
         say(f"Error: no profiler output that profdb reads was found, so no run was made.{seen}")
         return
-    actions = Counter(source.action for source in report.sources)
+    for run in report.runs:
+        other = f" Not profiler output: {some(report.ignored)}." if report.ignored and run == report.run else ""
+        say(f"Run {run}: {_outcome([source for source in report.sources if source.run == run])}.{other}")
+    _list("Note", report.notes)
+
+
+def _outcome(sources: "list[profdb.SourceReport]") -> str:
+    actions = Counter(source.action for source in sources)
     counts = ", ".join(f"{count} {action}" for action, count in sorted(actions.items(), key=lambda item: -item[1]))
-    fresh = [source for source in report.sources if source.action in ("loaded", "replaced")]
+    fresh = [source for source in sources if source.action in ("loaded", "replaced")]
     ranks = len({source.rank for source in fresh} - {None})
     new = f"; {sum(s.slices for s in fresh):,} slices of {ranks} rank{'s' * (ranks != 1)}" if fresh else ""
-    other = f" Not profiler output: {some(report.ignored)}." if report.ignored else ""
-    say(f"Run {report.run}: {len(report.sources)} source{'s' * (len(report.sources) != 1)} ({counts}){new}.{other}")
+    return f"{len(sources)} source{'s' * (len(sources) != 1)} ({counts}){new}"
 
 
 def _list(title: str, messages: list[str], most: int = _LISTED) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -57,6 +58,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # Unwinding removes the temporary folder and ends the workers.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run_app(app)
 
 

@@ -1,5 +1,5 @@
 -- A role that can only read. Run it with psql as the role that ingests, with READER_PASSWORD in the environment.
-\getenv password READER_PASSWORD
+\set password `printenv READER_PASSWORD`
 CREATE ROLE profdb_reader LOGIN PASSWORD :'password';
 ALTER ROLE profdb_reader SET statement_timeout = '60s';
 GRANT SELECT ON ALL TABLES IN SCHEMA public TO profdb_reader;

@@ -51,3 +51,11 @@ def set_pairs(connection: sa.Connection, table: sa.Table, run_id: int, pairs: Ma
         connection.execute(table.delete().where(table.c.run_id == run_id, table.c.key == key))
         if value is not None:
             connection.execute(table.insert().values(run_id=run_id, key=key, value=value))
+
+
+def insert(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> int:
+    """Returns the row's id. With None for one, the database chooses it."""
+    values = {name: value for name, value in row.items() if name != "id" or value is not None}
+    key = connection.execute(table.insert().values(values)).inserted_primary_key
+    assert key
+    return int(key[0])

@@ -54,10 +54,12 @@ class Store:
         self.engine.dispose()
 
     @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        """One snapshot of the database. Never creates it."""
+    def reading(self, *, events: bool = False) -> Iterator[sa.Connection]:
+        """One snapshot of the database. Never creates it. With `events`, no `prune` can take those from under it."""
         self.require()
         with self._transaction(write=False) as connection:
+            if events:
+                self.backend.hold_events(connection)
             yield connection
 
     @contextmanager
@@ -141,10 +143,14 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except sa.exc.TimeoutError as error:
+            raise DatabaseError(f"{self.backend.label}: all connections are busy. Try again.") from error
         except (sa.exc.DBAPIError, self.backend.driver_error) as error:
             cause = getattr(error, "orig", None) or error
             if self.timeout_s is not None and self.backend.is_timeout(cause):
                 raise QueryError(f"The query took more than {self.timeout_s:g} s. Ask for less.") from error
+            if self.backend.is_interrupt(cause):
+                raise KeyboardInterrupt from None
             hint = ". Run `profdb db upgrade`." if _MISSING_OBJECT.match(first_line(cause)) else ""
             raise DatabaseError(f"{self.backend.label}: {first_line(cause)}{hint}") from error
 

@@ -1,6 +1,7 @@
 """Real PyTorch and TensorFlow profile small models through profdb: make test-frameworks."""
 
 import json
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -257,3 +258,37 @@ def test_the_places_of_attentions_causal_flag_are_pytorchs():
 
     for name, place in CAUSAL_PLACES.items():
         assert getattr(torch.ops.aten, name).default._schema.arguments[place].name == "is_causal", name
+
+
+RANKS = """
+import os, time, torch
+from profdb import capture
+time.sleep(1.2 * int(os.environ["RANK"]))
+handler = capture.torch_handler("traces")
+torch.distributed.init_process_group("gloo")
+if os.environ["AS_IF_ON_TWO_NODES"]:
+    os.environ["GROUP_WORLD_SIZE"] = "2"
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+with torch.profiler.profile(schedule=torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=2), on_trace_ready=handler) as p:
+    for _ in range(6):
+        model(torch.ones(2, 8)).sum().backward()
+        p.step()
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("by_the_store", ["", "yes"])
+def test_two_torchrun_jobs_into_one_folder_are_two_runs_of_two_ranks(db, tmp_path, monkeypatch, by_the_store):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("AS_IF_ON_TWO_NODES", by_the_store)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    for _ in range(2):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *place]
+        subprocess.run([*torchrun, write(tmp_path / "train.py", RANKS)], check=True)
+    captures = "select count(distinct rank), count(*) from v_source group by run"
+    assert db.sql(captures).rows == [(2, 4)] * 2
+    assert set(db.ingest("traces").runs) == {run.run for run in db.runs()}
+    with profdb.connect(tmp_path / "later.sqlite") as later:
+        later.ingest("traces")
+        assert later.sql(captures).rows == [(2, 4)] * 2

@@ -4,6 +4,7 @@ import json
 import struct
 
 from profdb.db.views import VIEWS
+from profdb.ingest.pipeline import runner
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -76,3 +77,35 @@ def everything(db, run=None, without=(), views=None):
             row["parent_id"] %= 2**32
         found[name] = sorted(json.dumps([row[f.name] for f in columns], sort_keys=True, default=str) for row in stored)
     return {name: stored for name, stored in found.items() if stored}
+
+
+def capture(path, *, job=0, rank=0, world=1, minute=0, kernel_us=100, host=None, pid=None, steps=4):
+    """A trace as one process of a job writes it. Jobs are a day apart, unless `minute` says otherwise."""
+    start = 1_750_000_000_000_000 + round((job * 1440 + minute) * 60_000_000) + rank * 40
+    events = [
+        e
+        for n in range(steps)
+        for e in (
+            step(n, start + 1000 * n, 900),
+            *launch(n + 1, start + 1000 * n + 1, "gemm", start + 1000 * n + 9, kernel_us),
+        )
+    ]
+    for event in events:
+        event["pid"] = event["pid"] and (pid or 4000 + 100 * job + rank)
+    header = ({} if not world else {"distributedInfo": {"rank": rank, "world_size": world}}) | (
+        {"host_name": host} if host else {}
+    )
+    return write(path, {**header, "traceEvents": events})
+
+
+def interrupted(monkeypatch, after, then):
+    """Calls `then` when so many sources are stored."""
+    store, done = runner.store_source, []
+
+    def store_some(*arguments):
+        if len(done) == after:
+            then()
+        done.append(1)
+        return store(*arguments)
+
+    monkeypatch.setattr(runner, "store_source", store_some)

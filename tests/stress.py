@@ -1,4 +1,4 @@
-"""Kills, server crashes, many writers and a Dask cluster, each of which must end in a clean ingest's rows: make stress."""
+"""Kills, crashes, many writers and clients, and Dask, each of which must end in a clean ingest's rows: make stress."""
 
 import argparse
 import os
@@ -9,6 +9,10 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.error
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import postgres
@@ -116,6 +120,56 @@ def many_writers(new_url, folder, writers):
         assert everything(db, "r", UNSTABLE) == clean
 
 
+def many_clients(new_url, folder, clients):
+    """They ask for pages and routes while runs are ingested, pruned and deleted. Returns the statuses' counts."""
+    url, done, statuses = new_url(), threading.Event(), Counter()
+    for number in range(6):
+        for rank in range(2):
+            job = pytorch.Job(steps=4, rank=rank, world_size=2, seed=number, stacks=True)
+            pytorch.write_trace(folder / f"job{number}" / f"rank{rank}.json", job)
+    finish(start_ingest(folder / "job0", url, "--workload", "w"))
+    routes = ["", "/diagnose", "/search?table=slice", "/modules", "/critical-path", "/check", "/export"]
+    paths = [f"api/v1/runs/{run}{route}" for run in ("latest", "job1") for route in routes]
+    paths += ["", "run?run=latest", "api/v1/history?workload=w", "api/v1/compare?base=job0&new=latest"]
+    get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
+    def ask(address, chance):
+        seen = []
+        while not done.is_set():
+            try:
+                with get(address + chance.choice(paths), timeout=300) as reply:
+                    reply.read()
+                    seen.append(reply.status)
+            except urllib.error.HTTPError as error:
+                seen.append(error.code)
+        return seen
+
+    command = [sys.executable, "-m", "profdb.cli", "serve", "--port", "0", "--db", url]
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
+        ThreadPoolExecutor(clients + 1) as pool,
+    ):
+        try:
+            address = server.stderr.readline().split()[-1]
+            log = pool.submit(server.stderr.read)
+            asking = [pool.submit(ask, address, random.Random(client)) for client in range(clients)]
+            with profdb.connect(url) as db:
+                for number in (*range(1, 6), *range(1, 6)):
+                    finish(start_ingest(folder / f"job{number}", url, "--workload", "w"))
+                    db.prune(keep_last=2)
+                    if number == 3:
+                        db.delete("job1")
+            done.set()
+            for client in asking:
+                statuses.update(client.result())
+        finally:
+            done.set()
+            server.kill()
+    assert set(statuses) <= {200, 404, 503}, (statuses, log.result()[-3000:])
+    assert statuses[200] > clients / 2, statuses
+    return dict(statuses)
+
+
 def backfill_on_dask(new_url, folder, runs):
     """One worker is killed while it has a run open."""
     import distributed
@@ -174,6 +228,8 @@ def main():
             )
             many_writers(new_url, folder / "hosts", 16)
             print(f"{backend}: 16 writers at once, with no lost or doubled row and no error", flush=True)
+            statuses = many_clients(new_url, folder / "served", 200)
+            print(f"{backend}: 200 HTTP clients during ingests, with the statuses {statuses}", flush=True)
         unfinished = interruptions(server.create_database, job, arguments.restarts, crash_and_restart, chance)
         print(
             f"PostgreSQL: {arguments.restarts} crashes, {unfinished} of them inside the run; all ended in the clean rows",

@@ -32,6 +32,7 @@ def create_app(db: "profdb.Database", *, token: str | None = None) -> FastAPI:
         app.mount("/uplot", StaticFiles(directory=Path(uplot.origin).with_name("static")))
     for kind in (profdb.ProfdbError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
+    app.add_middleware(rest.WholeNames)
     app.add_middleware(Guard, token=token)
     return app
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import profdb
 from profdb import declaring
@@ -16,6 +17,7 @@ from profdb.web.replies import JSON_BODY, Body, Db, Labels, Number, Words, downl
 PREFIX = "/api/v1"
 LARGEST_TRACE_BYTES = 100 << 20
 _PAGE = 100
+_ITSELF = "/@itself"
 
 
 @dataclass
@@ -151,6 +153,19 @@ def export(
 
 
 @router.get("/runs/{run:path}", response_model=profdb.Summary)
+@router.get(f"/runs/{{run:path}}{_ITSELF}", include_in_schema=False)
 def show(db: Db, run: str) -> Response:
     """A run at a glance."""
     return json_reply(db.show(run))
+
+
+class WholeNames:
+    """Routes see `%2F` as a slash, and would take the run `a%2Fsteps` for the steps of `a`."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if re.fullmatch(rf"(?i){PREFIX}/runs/[^/]*%2F[^/]*".encode(), scope.get("raw_path") or b""):
+            scope = {**scope, "path": scope["path"] + _ITSELF}
+        await self._app(scope, receive, send)

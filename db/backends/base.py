@@ -50,12 +50,22 @@ class Backend(ABC):
     @abstractmethod
     def is_timeout(self, error: BaseException) -> bool: ...
 
+    def is_interrupt(self, error: BaseException) -> bool:
+        """Whether a statement without a time limit failed for Ctrl-C."""
+        return False
+
     def lock(self, connection: sa.Connection, name: str) -> None:  # noqa: B027
         """Keep other writers that ask for the same name waiting until this transaction ends."""
 
     def reserve_source_id(self, connection: sa.Connection) -> int | None:
         """The id for a new source, in a transaction of its own; None leaves the choice to the insert."""
         return None
+
+    def hold_room(self, connection: sa.Connection, source_id: int) -> None:  # noqa: B027
+        """Keep a place for this source's events until the transaction ends."""
+
+    def hold_events(self, connection: sa.Connection) -> None:  # noqa: B027
+        """First in a reading transaction: keep the events of its snapshot readable to its end."""
 
     @abstractmethod
     def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: Columns) -> None: ...

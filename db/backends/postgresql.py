@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from profdb.db.tables import events, metadata, runs
 _ROWS_PER_BLOCK = 16_384
 _COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _COPY_END = b"\xff\xff"
-_PARTITION = re.compile(rf"({'|'.join(table.name for table in events.EVENT_TABLES)})_p\d+")
+_EVENT_NAMES = [table.name for table in events.EVENT_TABLES]
+_PARTITION = re.compile(rf"({'|'.join(_EVENT_NAMES)})_p\d+")
 
 
 class PostgreSQL(Backend):
@@ -36,7 +37,10 @@ class PostgreSQL(Backend):
         options = {"connect_timeout": "10", "application_name": "profdb", "client_encoding": "utf8"}
         options = {name: value for name, value in options.items() if name not in self.url.query}
         url = self.url.set(drivername="postgresql+psycopg")
-        return sa.create_engine(url, connect_args=options, pool_pre_ping=True)
+        # Behind a pool in transaction mode, the next transaction may find another's prepared statements.
+        given: dict[str, object] = {**options, "prepare_threshold": None}
+        # Writers wait for a lock and then look again, which needs a fresh snapshot, whatever the server's default.
+        return sa.create_engine(url, connect_args=given, pool_pre_ping=True, isolation_level="READ COMMITTED")
 
     def begin(self, connection: sa.Connection, *, write: bool, timeout_s: float | None) -> None:
         if not write:
@@ -50,17 +54,23 @@ class PostgreSQL(Backend):
         return isinstance(error, psycopg.errors.QueryCanceled)
 
     def lock(self, connection: sa.Connection, name: str) -> None:
-        key = xxhash.xxh3_64_intdigest(f"profdb {name}".encode(errors="replace")) >> 1
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(key, sa.BigInteger))))
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(name))))
 
     def reserve_source_id(self, connection: sa.Connection) -> int:
         source_id: int = connection.exec_driver_sql("SELECT nextval('source_id_seq')").scalar_one()
-        group = source_id // SOURCES_PER_PARTITION
-        names = [table.name for table in events.EVENT_TABLES]
-        if schema.missing_partitions(connection, names, [group]):
-            self.lock(connection, "partitions")
-            schema.create_partitions(connection, names, [group])
+        self.hold_room(connection, source_id)
         return source_id
+
+    def hold_room(self, connection: sa.Connection, source_id: int) -> None:
+        group = source_id // SOURCES_PER_PARTITION
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_key(f"partition {group}"))))
+        if schema.missing_partitions(connection, _EVENT_NAMES, [group]):
+            self.lock(connection, "partitions")
+            schema.create_partitions(connection, _EVENT_NAMES, [group])
+
+    def hold_events(self, connection: sa.Connection) -> None:
+        # TRUNCATE and DROP ignore snapshots, so they ask for this lock first. LOCK itself takes no snapshot.
+        connection.exec_driver_sql(f"LOCK TABLE ONLY {events.slice_.name} IN ACCESS SHARE MODE")
 
     def add_partitions(self, connection: sa.Connection, table_names: Iterable[str]) -> None:
         self.lock(connection, "partitions")
@@ -114,13 +124,13 @@ class PostgreSQL(Backend):
     def _truncate(self, connection: sa.Connection, group: int, members: range, leaving: set[int]) -> bool:
         source = runs.source.c
         holders = sa.select(source.id).where(source.id.between(members[0], members[-1]), source.has_events)
-        tables = ", ".join(f"{table.name}_p{group}" for table in events.EVENT_TABLES)
+        tables = ", ".join(f"{name}_p{group}" for name in _EVENT_NAMES)
         if not leaving.issuperset(connection.execute(holders).scalars()):
             return False
         try:
             with connection.begin_nested():
-                connection.exec_driver_sql(f"LOCK TABLE {tables} NOWAIT")
-        except sa.exc.OperationalError:
+                connection.exec_driver_sql(f"LOCK TABLE ONLY {events.slice_.name}, {tables} NOWAIT")
+        except sa.exc.DBAPIError:
             return False
         # A load that held one of these ids may have committed since the first look.
         if not leaving.issuperset(connection.execute(holders).scalars()):
@@ -129,8 +139,27 @@ class PostgreSQL(Backend):
         return True
 
     def reclaim_space(self, engine: sa.Engine) -> None:
+        with engine.connect() as connection:
+            newest = connection.exec_driver_sql("SELECT last_value FROM source_id_seq").scalar_one()
+            for group in sorted(schema.present_groups(connection) - {newest // SOURCES_PER_PARTITION}):
+                # One that is in use, or that a user's own object depends on, waits for the next time.
+                with suppress(sa.exc.DBAPIError):
+                    self._drop_if_empty(connection, group)
+                    connection.commit()
+                connection.rollback()
         with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {', '.join(t.name for t in events.EVENT_TABLES)}")
+            connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {', '.join(_EVENT_NAMES)}")
+
+    def _drop_if_empty(self, connection: sa.Connection, group: int) -> None:
+        source, first = runs.source.c, group * SOURCES_PER_PARTITION
+        in_use = sa.exists().where(source.id.between(first, first + SOURCES_PER_PARTITION - 1), source.has_events)
+        is_free = connection.execute(sa.select(sa.func.pg_try_advisory_xact_lock(_key(f"partition {group}")))).scalar()
+        if is_free and not connection.execute(sa.select(in_use)).scalar():
+            partitions = ", ".join(f"{name}_p{group}" for name in _EVENT_NAMES)
+            connection.exec_driver_sql(
+                f"LOCK TABLE {', '.join(f'ONLY {name}' for name in _EVENT_NAMES)}, {partitions} NOWAIT"
+            )
+            connection.exec_driver_sql(f"DROP TABLE {partitions}")
 
     @contextmanager
     def migrating(self, connection: sa.Connection) -> Iterator[None]:
@@ -154,9 +183,10 @@ class PostgreSQL(Backend):
 
     def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         # A cursor holds one query and nothing else, so neither "COMMIT; DELETE …" nor COPY TO a file gets through.
+        # Asking for binary results allows only one statement too.
         explaining = re.match(r"\s*explain\b", sql, re.IGNORECASE)
         with driver(connection).cursor(name="" if explaining else "user_query") as cursor:
-            cursor.execute(sql, **({"prepare": True} if explaining else {}))
+            cursor.execute(sql, binary=bool(explaining))
             return [column.name for column in cursor.description], cursor.fetchall()
 
     def contains(self, column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:
@@ -165,6 +195,10 @@ class PostgreSQL(Backend):
 
     def by_code_point(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return sa.collate(column, "C")
+
+
+def _key(name: str) -> sa.BindParameter[int]:
+    return sa.literal(xxhash.xxh3_64_intdigest(f"profdb {name}".encode(errors="replace")) >> 1, sa.BigInteger)
 
 
 def is_partition(table_name: str) -> bool:

@@ -16,6 +16,15 @@ _GRANTS = """
 SELECT c.relname, CASE WHEN g.grantee = 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END, g.privilege_type
 FROM pg_class c, aclexplode(c.relacl) g
 WHERE c.relname = ANY(%s) AND pg_table_is_visible(c.oid) AND g.grantee <> c.relowner"""
+# A new store belongs to the user's role that owns the database or the schema, or that was given the right to fill it.
+_TEAMS = """
+SELECT current_setting('role'), r.rolname FROM pg_roles r, pg_namespace n, pg_database d
+WHERE n.nspname = current_schema() AND d.datname = current_database() AND r.rolname <> current_user
+AND NOT r.rolsuper AND NOT starts_with(r.rolname, 'pg_') AND pg_has_role(r.oid, 'MEMBER')
+AND has_schema_privilege(r.oid, n.oid, 'CREATE') AND current_setting('is_superuser') = 'off'
+AND current_user::text NOT IN (pg_get_userbyid(d.datdba), pg_get_userbyid(n.nspowner))
+AND (r.oid IN (d.datdba, n.nspowner)
+     OR r.oid IN (SELECT grantee FROM aclexplode(n.nspacl) WHERE privilege_type = 'CREATE'))"""
 
 
 def _present(connection: sa.Connection, names: Sequence[str]) -> set[str]:
@@ -30,6 +39,11 @@ def column_types(connection: sa.Connection, relation: str) -> dict[str, str]:
 def partition_groups(connection: sa.Connection) -> list[int]:
     query = f"SELECT DISTINCT id / {SOURCES_PER_PARTITION} FROM source ORDER BY 1"
     return [group for (group,) in driver(connection).execute(query)]
+
+
+def present_groups(connection: sa.Connection) -> set[int]:
+    query = "SELECT relname FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = 'slice'::regclass"
+    return {int(name.rpartition("_p")[2]) for (name,) in driver(connection).execute(query)}
 
 
 def missing_partitions(connection: sa.Connection, tables: list[str], groups: list[int]) -> list[tuple[str, int]]:
@@ -58,6 +72,8 @@ def as_owner(connection: sa.Connection) -> Iterator[None]:
         "WHERE oid = to_regclass('store_format') AND pg_has_role(relowner, 'MEMBER')"
     )
     roles = driver(connection).execute(query).fetchone()
+    if not _present(connection, ["store_format"]) and len(teams := driver(connection).execute(_TEAMS).fetchall()) == 1:
+        roles = teams[0]
     if roles:
         driver(connection).execute("SELECT set_config('role', %s, true)", [roles[1]])
     yield

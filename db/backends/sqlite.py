@@ -4,6 +4,7 @@ No second copy of SQLite (ADBC, APSW) may be loaded to speed this up: two copies
 other's file locks and lose committed rows. Many rows to a statement is as fast.
 """
 
+import math
 import sqlite3
 import time
 from array import array
@@ -83,13 +84,18 @@ class SQLite(Backend):
         ]
 
     def begin(self, connection: sa.Connection, *, write: bool, timeout_s: float | None) -> None:
-        if timeout_s is None:
-            driver(connection).set_progress_handler(None, 0)
-        else:
-            deadline = time.monotonic() + timeout_s
-            driver(connection).set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
+        # Python handles Ctrl-C only while it runs, so it is called now and then even without a deadline.
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        driver(connection).set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
         connection.exec_driver_sql(f"PRAGMA query_only = {int(not write)}")
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        if write:
+            _wait_for_turn(driver(connection))
+        else:
+            connection.exec_driver_sql("BEGIN")
+
+    def is_interrupt(self, error: BaseException) -> bool:
+        # The exception of a signal's handler is lost within the progress handler.
+        return self.is_timeout(error)
 
     def is_timeout(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
@@ -163,6 +169,21 @@ class SQLite(Backend):
 
     def by_code_point(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return column
+
+
+def _wait_for_turn(connection: sqlite3.Connection) -> None:
+    """In short waits, since Ctrl-C cannot end one."""
+    deadline = time.monotonic() + _WAIT_FOR_TURN_S
+    connection.execute("PRAGMA busy_timeout = 200")
+    try:
+        while not connection.in_transaction:
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {1000 * _WAIT_FOR_TURN_S}")
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:

@@ -100,6 +100,7 @@ open_ingest = sa.Table(
     text("key", "Stands for the host and the command, so that running it again closes the row.", required=True),
     text("host", required=True),
     moment("started_at", required=True),
+    text("files", "Stands for its files, so that a retry elsewhere closes it too. `unreadable` once it lacked some."),
     sa.PrimaryKeyConstraint("run_id", "key"),
 )
 
@@ -142,6 +143,14 @@ source = sa.Table(
     boolean("shares_steps", required=True, server_default=sa.false()),
     text("step_marker"),
     text("own_names"),
+    text("head_hash", "Of the first file's start, decompressed."),
+    text("checksum", "Of a compressed first file's content, which recognises it in another compression."),
+    # What a glance at the file told about its process.
+    integer("process_id"),
+    integer("process_seen_ns"),
+    text("process_host"),
+    integer("process_rank"),
+    integer("process_world_size"),
     text(
         "basis",
         "What its counted steps are: `step`, `decode`, `prefill`, the whole `capture`, or a `graph capture`.",
@@ -155,6 +164,8 @@ source = sa.Table(
         server_default=sa.true(),
     ),
     sa.Index(None, "format", "reader_version"),
+    sa.Index(None, "content_hash"),
+    sa.Index(None, "head_hash"),
     sa.UniqueConstraint("run_id", "path", "rank", "host"),
     sa.CheckConstraint("status IN ('ok', 'partial', 'failed', 'skipped', 'unsupported')", name="status"),
     sqlite_autoincrement=True,

@@ -72,7 +72,7 @@ def sql_type(field: Field) -> Any:
 
 def stored(alias: str, table: sa.Table, *names: str) -> list[Field]:
     """Columns shown as they are stored."""
-    return [Field(name, f'{alias}."{name}"', _type_of(table.c[name]), table.c[name].doc or "") for name in names]
+    return [Field(str(name), f'{alias}."{name}"', _type_of(table.c[name]), table.c[name].doc or "") for name in names]
 
 
 def _type_of(column: sa.Column[Any]) -> FieldType:
@@ -100,5 +100,5 @@ def fact_view(
 def plain_view(name: str, doc: str, table: sa.Table, where: str = "", without: tuple[str, ...] = ()) -> View:
     """A table as it is stored, with its run and rank."""
     names = [c.name for c in table.c if c.name not in ("source_id", *without)]
-    key = tuple(c.name for c in table.primary_key if c.name != "source_id")
+    key = tuple(str(c.name) for c in table.primary_key if c.name != "source_id")
     return fact_view(name, doc, table, stored("t", table, *names), where and f"WHERE {where}", key)

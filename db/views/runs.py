@@ -52,7 +52,8 @@ VIEWS = [
                 "status",
                 _STATUS,
                 "text",
-                "`incomplete` while an ingest is unfinished or `--expect-ranks` is not met, else `complete`.",
+                "`incomplete` while an ingest is unfinished, a file or a part of an archive could not be opened, or "
+                "`--expect-ranks` is not met; else `complete`.",
             ),
             Field(
                 "world_size",

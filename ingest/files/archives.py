@@ -69,6 +69,9 @@ def _tar_members(archive: InputFile) -> Iterator[tuple[str, float, IO[bytes]]]:
         for member in opened:
             if member.isfile() and (stream := opened.extractfile(member)):
                 yield member.name, min(max(member.mtime, 0), archive.modified), stream
+        # tarfile takes a missing or cut header for the archive's end, which is a block of zeros.
+        if opened.fileobj.tell() < opened.offset + tarfile.BLOCKSIZE:
+            raise EOFError("it ends early")
 
 
 class _Blocks(io.RawIOBase):

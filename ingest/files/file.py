@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import struct
 import sys
 import zlib
 from collections.abc import Iterator
@@ -116,6 +117,25 @@ class InputFile:
                 digest.update(buffer[:count])
                 covered += count
         return digest.hexdigest(), covered
+
+    @cached_property
+    def head_hash(self) -> str:
+        """The same however the file is compressed."""
+        return xxhash.xxh3_128_hexdigest(self.head())
+
+    def checksum(self) -> str | None:
+        """The CRC and the length of the content, which gzip keeps at its end. None if it cannot be read."""
+        try:
+            with self.location.open("rb") as stream:
+                if stream.read(2) == GZIP:
+                    stream.seek(-8, os.SEEK_END)
+                    return stream.read().hex()
+            crc = size = 0
+            for block in self.blocks():
+                crc, size = zlib.crc32(block, crc), size + len(block)
+        except (CutShortError, InputError, OSError):
+            return None
+        return struct.pack("<II", crc, size % 2**32).hex()
 
 
 def _decompressed(stream: io.BufferedReader, name: str, size: int) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from profdb.db.errors import ProfdbError, UsageError
 from profdb.db.store import Store
 from profdb.ingest.files.walk import natural_order
 from profdb.ingest.pipeline.report import IngestReport
-from profdb.ingest.pipeline.runner import ingest
+from profdb.ingest.pipeline.start import ingest
 from profdb.ingest.reader.options import Options
 
 
@@ -20,6 +20,7 @@ def backfill(
         raise UsageError("With --each, every run takes its name and its start from its own files.")
     if not folder.is_dir():
         raise UsageError(f"{folder}: --each needs a folder that holds one folder, archive or file for each run.")
+    options = replace(options, restores=False)
     entries = [entry for entry in Path(os.path.abspath(folder)).iterdir() if not entry.name.startswith(".")]
     entries.sort(key=lambda entry: natural_order(entry.name))
     if scheduler is None:
@@ -38,7 +39,7 @@ def _on_cluster(
         raise UsageError("--scheduler needs Dask. Install profdb with its extra: pip install '.[cluster]'") from None
     if not options.dry_run:
         store.create_if_missing()
-    # One host name for all, so that a task which is retried elsewhere finishes the ingest that it began.
+    # One host name for all, so that it does not matter which worker takes which files.
     options = replace(options, host=options.host or "backfill", jobs=1)
     url = store.backend.url.render_as_string(hide_password=False)
     try:

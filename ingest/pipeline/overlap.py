@@ -1,7 +1,6 @@
 """Rolls a large source up in a child process while this one loads what is ready, which keeps two cores busy."""
 
 import multiprocessing
-import sys
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
@@ -9,7 +8,7 @@ from profdb.db.columns import Batch
 from profdb.db.errors import InputError, ProfdbError
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.reader.recording import Recording
-from profdb.ingest.reader.workers import WORKER_DIED, serve
+from profdb.ingest.reader.workers import WORKER_DIED, can_fork, serve
 from profdb.ingest.rollup import roll_up
 
 FROM_SLICES = 100_000
@@ -17,7 +16,7 @@ FROM_SLICES = 100_000
 
 def is_worthwhile(recording: Recording) -> bool:
     slices = sum(map(len, recording.start_samples)) * Recording.SAMPLE_EVERY
-    return recording.jobs > 1 and slices >= FROM_SLICES and sys.platform == "linux"
+    return recording.jobs > 1 and slices >= FROM_SLICES and can_fork()
 
 
 class Overlapped:

@@ -10,12 +10,13 @@ import sqlalchemy as sa
 from profdb.db import loading
 from profdb.db.errors import InputError
 from profdb.db.names import storable
+from profdb.db.settling import LOADED, settle_run
 from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
 from profdb.db.versions import ROLLUP_VERSION
 from profdb.db.views import VIEWS
 from profdb.ingest import rollup
-from profdb.ingest.pipeline.ledger import LOADED, StoredSource, settle_run
+from profdb.ingest.pipeline.fingerprints import StoredSource
 from profdb.ingest.pipeline.replaying import replay
 from profdb.ingest.pipeline.scratch import scratch_folder
 from profdb.ingest.pipeline.storing import extent
@@ -65,7 +66,7 @@ def rebuild(
 
 def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
     this = sa.select(runs.source).where(_SOURCE.id == source_id, _SOURCE.status.in_(LOADED))
-    with store.reading() as connection:
+    with store.reading(events=True) as connection:
         source = connection.execute(this).first()
         if source is None or (source.slices and not source.has_events):
             return "kept", "its events were pruned, or never stored"

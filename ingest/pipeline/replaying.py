@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from profdb.db.columns import NULL, Columns
 from profdb.db.tables import events, rollups
-from profdb.ingest.pipeline.ledger import StoredSource
+from profdb.ingest.pipeline.fingerprints import StoredSource
 from profdb.ingest.reader import Options, Recording, Site, Step, Track
 from profdb.ingest.rollup.catalog import STORED_OF_SITE
 

@@ -15,17 +15,21 @@ class SourceReport:
     slices: int = 0
     reason: str = ""
     problems: tuple[Problem, ...] = ()
+    run: str | None = None
 
 
 @dataclass
 class IngestReport:
     run: str | None
-    """None if nothing was recognised, so that no run was made."""
+    """The newest job's. None if nothing was recognised, so that no run was made."""
     sources: list[SourceReport] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     """Files that are no profiler output."""
     unreadable: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+    """One for each job, the oldest first."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def failed(self) -> list[SourceReport]:

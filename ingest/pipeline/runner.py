@@ -1,29 +1,25 @@
-"""An ingest from start to end: find the sources, leave out the unchanged, read the rest, load each."""
+"""One job's sources: leave out the unchanged, read the rest, load each."""
 
-import math
-import os
-import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from profdb.db.errors import ProfdbError, UsageError
-from profdb.db.store import Store
-from profdb.ingest.files import InputFile, printable_path, short_hash
-from profdb.ingest.files.walk import list_files
-from profdb.ingest.formats.registry import finders
+from profdb.db.errors import ProfdbError
+from profdb.db.settling import LOADED
+from profdb.ingest.files import InputFile
+from profdb.ingest.pipeline.belonging import seen_before
 from profdb.ingest.pipeline.fingerprints import Fingerprints
-from profdb.ingest.pipeline.ledger import LOADED, Ledger
+from profdb.ingest.pipeline.jobs import job_numbers, seen_in
+from profdb.ingest.pipeline.ledger import Ledger
 from profdb.ingest.pipeline.report import IngestReport, SourceReport
-from profdb.ingest.pipeline.scratch import scratch_folder
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.pipeline.staging import READING_ERRORS, failure, stage
 from profdb.ingest.pipeline.storing import rank_of, store_source
-from profdb.ingest.reader.names import Names
 from profdb.ingest.reader.options import Options
-from profdb.ingest.reader.source import Inventory, Source
+from profdb.ingest.reader.source import Source
 from profdb.ingest.reader.workers import WORKER_DIED, can_start_workers, in_order, process_pool
 
 Progress = Callable[[int, int, str], None]
@@ -33,73 +29,70 @@ Telling = list[Source]
 """The sources that tell one fact, the most exact first. Most facts have one."""
 
 _PARALLEL_FROM_BYTES = 2 << 20
-_PLAIN_FOLDER_NAMES = {"profiler", "output", "outputs", "out", "log", "logs", "data", "ascend_profiler_output"}
-
-
-def ingest(
-    store: Store, paths: Sequence[str | os.PathLike[str]], options: Options, progress: Progress | None = None
-) -> IngestReport:
-    if not paths:
-        raise UsageError("Name at least one file or folder to ingest.")
-    Names()  # A fault in the user's own names shows before anything is read.
-    with scratch_folder() as scratch:
-        since = options.modified_since.timestamp() if options.modified_since else -math.inf
-        listing = list_files([Path(path) for path in paths], scratch, store.backend.files(), since)
-        inventory = Inventory(listing.files)
-        sources = [source for find in finders() for source in find(inventory)]
-        named = [Path(os.path.abspath(path)) for path in paths]
-        result = Ingest(store, sources, named, options, scratch, progress).run(inventory.free)
-    result.unreadable = listing.unreadable
-    return result
 
 
 class Ingest:
     def __init__(
         self,
-        store: Store,
+        ledger: Ledger,
         sources: list[Source],
-        named: list[Path],
-        options: Options,
+        fingerprints: Fingerprints,
         scratch: Path,
+        whole: IngestReport,
         progress: Progress | None = None,
     ) -> None:
+        """What happens is added to the report of the `whole` ingest."""
+        self._ledger, self._options = ledger, ledger.options
         self._sources = sources
-        self._options = options
         self._scratch = scratch
         self._progress = progress or (lambda done, total, path: None)
-        self._fingerprints = Fingerprints(options)
+        self._fingerprints = fingerprints
         self._total = self._done = 0
         self._unchanged: list[int] = []
         # Sources without rows wait until the end: they alone never make a run.
         self._listed = [(s, Staged(status=s.status, reason=s.reason)) for s in sources if not s.read]
-        same_job = partial(self._fingerprints.is_same_job, [source.file for source in sources])
-        origin = short_hash(sorted(map(printable_path, named)))
-        self._ledger = Ledger(store, options, _default_name(named), origin, same_job)
-        self._loaded_before = {(row.path, row.fingerprint): row for row in self._ledger.earlier if row.status in LOADED}
-        self._result = IngestReport(None, warnings=store.backend.warnings())
+        fingerprints.learn(ledger.earlier)
+        self._loaded_before = {(row.path, row.fingerprint): row for row in ledger.earlier if row.status in LOADED}
+        self._whole, self._reports = whole, list[SourceReport]()
 
-    def run(self, unknown: list[InputFile]) -> IngestReport:
-        ledger, result = self._ledger, self._result
+    def run(self, unknown: list[InputFile]) -> list[InputFile]:
+        """Returns those of the files in no known format that the run never had."""
+        ledger, whole, dry_run = self._ledger, self._whole, self._options.dry_run
         formats = {row.origin: row.format for row in ledger.earlier if row.status in LOADED}
-        result.ignored = [file.path for file in unknown if file.origin not in formats]
         changed = [telling for telling in self._tellings() if not self._is_unchanged(telling)]
-        if self._options.dry_run:
+        if dry_run:
             for telling in changed:
                 self._report(telling[0], Staged(status="found"))
                 self._skip_rest(telling)
-            result.run = ledger.name if result.sources else None
         else:
             self._load_all(changed)
             for file in (file for file in unknown if file.origin in formats):
                 garbled = Staged.failure(f"{file.path}, byte 0: it is no longer in the format {formats[file.origin]}.")
                 self._store(Source(formats[file.origin], [file]), garbled)
-        writing = ledger.run_id is not None and bool(result.sources) and not self._options.dry_run
+        has_run = bool(self._reports) and (dry_run or ledger.run_id is not None)
         for source, staged in self._listed:
-            (self._store if writing else self._report)(source, staged)
-        if writing:
-            ledger.close(self._unchanged)
-            result.run = ledger.name
-        return result
+            (self._store if has_run and not dry_run else self._report)(source, staged)
+        if has_run and not dry_run:
+            ledger.close(self._unchanged, lacks_files=bool(whole.unreadable))
+            whole.notes += filter(None, [ledger.lacking_ranks() if ledger.changed else None])
+        if has_run:
+            whole.run, whole.runs = ledger.name, [*(name for name in whole.runs if name != ledger.name), ledger.name]
+            whole.warnings += self._warnings(bool(changed))
+        whole.sources += [replace(report, run=ledger.name if has_run else None) for report in self._reports]
+        return [file for file in unknown if file.origin not in formats]
+
+    def _warnings(self, has_changed: bool) -> Iterator[str]:
+        ledger = self._ledger
+        if ledger.other_commit:
+            yield f"These files are stored as {ledger.name}, and keep its commit {ledger.other_commit}."
+        captures = [*seen_before(ledger.earlier), *filter(None, map(seen_in, self._sources))]
+        # A file that has moved is still the capture that it was.
+        distinct = list({seen.process: seen for seen in captures}.values())
+        if self._options.run and has_changed and (jobs := len(set(job_numbers(distinct)))) > 1:
+            yield (
+                f"The files of {ledger.name} look like {jobs} jobs, by their processes and times. "
+                "Without --run, each job gets a run of its own."
+            )
 
     def _tellings(self) -> list[Telling]:
         tellings: dict[object, Telling] = {}
@@ -113,8 +106,10 @@ class Ingest:
         same = self._loaded_before and self._loaded_before.get((source.path, self._fingerprints.of(source).whole))
         if not same or self._options.force or (self._options.strict and same.status == "partial"):
             return False
+        if same.slices and not same.has_events and self._options.restores and not self._options.rollups_only:
+            return False
         self._unchanged.append(same.id)
-        self._result.sources.append(SourceReport(source.path, source.format, same.rank, "unchanged", same.slices))
+        self._reports.append(SourceReport(source.path, source.format, same.rank, "unchanged", same.slices))
         self._skip_rest(telling)
         return True
 
@@ -183,10 +178,10 @@ class Ingest:
     def _store(self, source: Source, staged: Staged) -> None:
         store = partial(store_source, self._ledger, source, self._fingerprints.of(source))
         try:
-            self._result.sources.append(store(staged))
+            self._reports.append(store(staged))
         except READING_ERRORS as error:
             # A large source is still being rolled up while it loads.
-            self._result.sources.append(store(failure(source, staged, error)))
+            self._reports.append(store(failure(source, staged, error)))
         finally:
             if staged.output is not None:
                 staged.output.clear()
@@ -195,17 +190,8 @@ class Ingest:
 
     def _report(self, source: Source, staged: Staged) -> None:
         rank = rank_of(source, staged, self._options)
-        self._result.sources.append(SourceReport(source.path, source.format, rank, staged.status, 0, staged.reason))
+        self._reports.append(SourceReport(source.path, source.format, rank, staged.status, 0, staged.reason))
 
 
 def _stage_first(options: Options, scratch: Path, telling: Telling) -> Staged:
     return stage(telling[0], options, scratch)
-
-
-def _default_name(named: list[Path]) -> str:
-    path = Path(os.path.commonpath(named))
-    name = path.name if path.is_dir() else re.sub(r"(\.(pt|trace|json|gz|zst|zip|tar|tgz|sqlite|pb))+$", "", path.name)
-    if name.lower() in _PLAIN_FOLDER_NAMES and path.parent.name:
-        name = f"{path.parent.name}-{name}"
-    name = printable_path(name).replace("@", "-").strip()[:200]
-    return name if name and name != "latest" else "run"

@@ -8,10 +8,12 @@ import sqlalchemy as sa
 
 from profdb.db import loading
 from profdb.db.names import storable
+from profdb.db.settling import LOADED
 from profdb.db.tables import runs
 from profdb.db.versions import ROLLUP_VERSION
-from profdb.ingest.pipeline.fingerprints import Fingerprint, has_grown
-from profdb.ingest.pipeline.ledger import LOADED, Ledger, StoredSource
+from profdb.ingest.pipeline.fingerprints import Fingerprint, StoredSource, has_grown
+from profdb.ingest.pipeline.jobs import seen_in
+from profdb.ingest.pipeline.ledger import Ledger
 from profdb.ingest.pipeline.report import SourceReport
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.reader.options import Options
@@ -56,6 +58,7 @@ class _Transaction:
 
     def run(self, reserved_id: int | None) -> SourceReport:
         source, row, store = self._source, self._row, self._ledger.store
+        self._ledger.hold(self._connection)
         store.backend.lock(self._connection, f"{row['run_id']} {row['rank']} {source.fact or source.path}")
         related = self._related()
         versions = [stored for stored in related if self._is_version(stored)]
@@ -64,6 +67,10 @@ class _Transaction:
         twins = [stored for stored in loaded if stored.fingerprint == row["fingerprint"]]
         if self._ledger.options.force:
             twins = [stored for stored in twins if stored not in versions]
+        if row["has_events"] and (self._ledger.options.restores or self._ledger.options.force):
+            pruned = [stored for stored in twins if stored.slices and not stored.has_events]
+            versions += [stored for stored in pruned if stored not in versions]
+            twins, rivals = ([stored for stored in found if stored not in pruned] for found in (twins, rivals))
         if row["status"] in LOADED:
             if any(stored.path == source.path or stored.origin == row["origin"] for stored in twins):
                 return self._report("unchanged")
@@ -84,8 +91,8 @@ class _Transaction:
         if row["status"] in LOADED:
             for rival in rivals:
                 self._demote(rival)
-        insert = runs.source.insert().values(row | ({"id": reserved_id} if reserved_id else {}))
-        source_id = self._connection.execute(insert.returning(_SOURCE.id)).scalar_one()
+        source_id = loading.insert(self._connection, runs.source, row | {"id": reserved_id})
+        store.backend.hold_room(self._connection, source_id)
         if self._staged.output is not None:
             loading.load(store, self._connection, source_id, self._staged.output, events=row["has_events"])
             # Only now is it certain that the roll-up has finished.
@@ -181,7 +188,7 @@ def extent(facts: Facts) -> dict[str, Any]:
 
 
 def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: Staged) -> dict[str, Any]:
-    facts = staged.facts
+    facts, seen = staged.facts, seen_in(source)
     row = {
         "run_id": ledger.run_id,
         "path": source.path,
@@ -197,6 +204,9 @@ def _describe(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: 
         "fingerprint": fingerprint.whole,
         "content_hash": fingerprint.content_hash,
         "content_bytes": fingerprint.content_bytes,
+        "checksum": fingerprint.checksum,
+        "head_hash": fingerprint.head_hash,
+        **({f"process_{name}": value for name, value in asdict(seen.process).items()} if seen else {}),
         "modified": source.file.modified,
         "fact": source.fact,
         "coarseness": source.coarseness,

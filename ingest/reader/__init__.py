@@ -6,7 +6,7 @@ from profdb.ingest.reader.kinds import KINDS, Kind
 from profdb.ingest.reader.options import Options
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.recording import Facts, Recording, Site, Step, Track
-from profdb.ingest.reader.source import Finder, Inventory, Source
+from profdb.ingest.reader.source import Finder, Inventory, Process, Source
 from profdb.ingest.reader.text import Row, Table, read_json
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Kind",
     "Options",
     "Problems",
+    "Process",
     "Recording",
     "Row",
     "Site",

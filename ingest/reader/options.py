@@ -32,6 +32,8 @@ class Options:
     dry_run: bool = False
     modified_since: datetime | None = None
     force: bool = False
+    restores: bool = True
+    """Whether the files of a pruned run bring its events back."""
 
     def __post_init__(self) -> None:
         if self.run is not None:

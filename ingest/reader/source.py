@@ -14,6 +14,18 @@ if TYPE_CHECKING:
 _RANK_IN_PATH = re.compile(r"(?<![a-z])(?:rank[-_]?|worker_)([0-9]{1,9})(?![0-9])", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Process:
+    """Who wrote a capture and when, as far as a quick look tells. It is what tells jobs apart."""
+
+    id: int
+    seen_ns: int
+    """A moment early in the capture, on a clock that its host's other captures share."""
+    host: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+
+
 @dataclass
 class Source:
     """A file, or the few files that only make sense together. It loads in one transaction."""
@@ -42,6 +54,8 @@ class Source:
     status: str = "skipped"
     reason: str = ""
     """The status and the reason of a source without a reader."""
+    process: Process | None = None
+    """Without one, a source goes with the job whose files lie nearest."""
 
     def __post_init__(self) -> None:
         self.path = self.path or self.files[0].path

@@ -27,7 +27,8 @@ _OPTIMIZER = re.compile(r"^Optimizer\.(step|zero_grad)#")
 _PHASE_WORDS = {"forward": "forward|fwd", "backward": "backward|bwd", "optimizer": "optimizer"}
 # A range with a step's number in its name would give each step paths of its own.
 _STEP_RANGE = re.compile(
-    r"^(execute_context|step\[[A-Z_]+\]|ProfilerStep|PyTorch Profiler)$|(?i:(step|iter(ation)?|batch|epoch)[ _#:=-]*\d+$)"
+    r"^(execute_context|step\[[A-Z_]+\]|ProfilerStep|PyTorch Profiler)$"
+    r"|(?i:(step|iter(ation)?|batch|epoch)[ _#:=-]*\d+$)"
 )
 _NUMBERED = re.compile(r"\d+\W*$")
 _NVTX_OPERATOR = re.compile(r"^(aten|autograd|c10d|torch)::|Backward\d*$")

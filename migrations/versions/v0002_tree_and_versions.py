@@ -22,6 +22,7 @@ def upgrade() -> None:
     _time_model()
     _code()
     _efficiency()
+    _jobs()
     op.execute("UPDATE store_format SET version = 2, oldest_client = 2")
 
 
@@ -209,6 +210,17 @@ def _efficiency() -> None:
         *_nullable(small, "module_id"),
         *_nullable(INT64, "tensors"),
     )
+
+
+def _jobs() -> None:
+    op.add_column("open_ingest", sa.Column("files", sa.Text()))
+    for column in (
+        *_nullable(sa.Text(), "head_hash", "checksum", "process_host"),
+        *_nullable(INT64, "process_id", "process_seen_ns", "process_rank", "process_world_size"),
+    ):
+        op.add_column("source", column)
+    for name in ("content_hash", "head_hash"):
+        op.create_index(f"ix_source_{name}", "source", [name])
 
 
 def _origin() -> sa.Column[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from statistics import median_high
 
 import numpy as np
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from profdb.db.errors import UsageError
 from profdb.db.tables import rollups
 from profdb.queries import runs
+from profdb.queries.analyses.findings import named
 from profdb.queries.causes import Cause
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import Scope, average
@@ -71,9 +73,17 @@ def check(
             raise _InconclusiveError(f"{run.name} has no steps.")
         sample = Sample(this, run.id, step_ns)
         against = _named(connection, sample, base, limits) if base else _recent(connection, sample, limits, labels)
+        if against.runs and (lacking := _ranks(connection, against.runs[-1]) - _ranks(connection, sample)):
+            raise _InconclusiveError(
+                f"{run.name} lacks {named(sorted(lacking))}, which {against.runs[-1].run.run} has."
+            )
         return _verdict(sample, against, limits)
     except _InconclusiveError as reason:
         return Check(run.name, "inconclusive", str(reason), [], [], commit_sha=this.commit_sha)
+
+
+def _ranks(connection: sa.Connection, sample: Sample) -> set[int]:
+    return {source["rank"] for source in Scope(connection, RunRef(sample.id, sample.run.run)).sources()} - {None}
 
 
 def _recent(
@@ -86,6 +96,9 @@ def _recent(
         older = history.like_runs(connection, this, most, earlier=True, labels=labels, other_commits=True)
         found = [entry for entry in older if entry[0].started_at < found[0][0].started_at] + found
     earlier = [Sample(*entry) for entry in found]
+    # A run that lacked ranks was not judged, and must not let its retry pass.
+    counts = [other.run.ranks_present for other in earlier]
+    earlier = [other for at, other in enumerate(earlier) if counts[at] >= median_high(counts[max(0, at - 6) : at + 1])]
     judge = Judge(connection, [sample.id, *(other.id for other in earlier)], limits)
     baseline, lacking = Baseline(judge, earlier, limits.baseline_runs, this.commit_sha), None
     if not baseline.tells_noise:
@@ -142,8 +155,8 @@ def _verdict(sample: Sample, against: _Against, limits: Thresholds) -> Check:
     absent = [name for name in limits.metrics if not any((g.kind, g.name) == ("metric", name) for g in gates)]
     if absent and not failed:
         return Check(this.run, "inconclusive", f"The run or its baseline lacks the metric {absent[0]}.", [], gates)
-    named = last.run.run if len(against.runs) == 1 else f"the last {len(against.runs)} like runs"
-    reason = f"Step time is {step.change_percent or 0:+.1f}% against {named}."
+    which = last.run.run if len(against.runs) == 1 else f"the last {len(against.runs)} like runs"
+    reason = f"Step time is {step.change_percent or 0:+.1f}% against {which}."
     if adds_work:
         reason += f" Added work costs {of_work[0].change_percent:.1f}% of a step."
     causes = (

@@ -262,6 +262,7 @@ def test_workers_give_the_rows_of_one_process(db, tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
     monkeypatch.setattr(reader, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr("profdb.ingest.pipeline.overlap.FROM_SLICES", 0)
+    monkeypatch.setattr("profdb.ingest.pipeline.overlap.can_fork", lambda: True)
     monkeypatch.setattr("profdb.ingest.reader.chrome.decoder._REMEMBERED_TEMPLATES", 50)
     db.ingest(tmp_path / "t.json", run="three", jobs=3)
     assert everything(db, "three") == everything(db, "one")

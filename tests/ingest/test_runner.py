@@ -54,7 +54,7 @@ def test_any_file_overwritten_by_garbage_fails_alone_and_is_named(lite, job, tmp
     for number, file in enumerate(files):
         copy = shutil.copytree(job, tmp_path / f"copy{number}")
         write(copy / file, bytes((n * 89 + 7) % 251 for n in range(700)))
-        report = lite.ingest(copy)
+        report = lite.ingest(copy, run=copy.name)
         (failed,) = report.failed
         assert not report.ok
         assert file.as_posix() in failed.reason
@@ -84,7 +84,7 @@ def test_a_file_that_failed_loads_once_it_is_mended(db, job):
 
 
 def test_a_default_name_never_merges_two_jobs(lite, tmp_path):
-    first, second = (trace(tmp_path / parent / "job" / "t.json", [span("a", 1, 1)]) for parent in "ab")
+    first, second = (trace(tmp_path / parent / "job" / "t.json", [span(parent, 1, 1)]) for parent in "ab")
     assert [lite.ingest(path.parent).run for path in (first, second, first)] == ["job", "job-2", "job"]
     os.utime(trace(first, [span("a", 5, 2)]), (1, 1))
     assert [lite.ingest(first.parent).run for _ in range(2)] == ["job-3", "job-3"]

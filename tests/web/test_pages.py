@@ -59,10 +59,10 @@ def test_runs_are_filtered_and_two_compared(page, filled):
     page.get_by_role("combobox").select_option("transformer")
     page.get_by_role("button", name="Filter").click()
     expect(page.locator("#runs tbody tr")).to_have_count(24)
-    page.get_by_label("nightly-21 as the base").check()
-    page.get_by_label("nightly-22 as the new run").check()
+    page.get_by_label("nightly-16 as the base").check()
+    page.get_by_label("nightly-17 as the new run").check()
     page.get_by_role("button", name="Compare the chosen two").click()
-    found = filled.compare("nightly-21", "nightly-22")
+    found = filled.compare("nightly-16", "nightly-17")
     expect(page.locator("#headline")).to_have_text(found.headline)
     bars = column(page, "waterfall", 3)
     assert bars[:2] == [readable("step_ns", found.step.base_ns), readable("change_ns", found.parts[0].change_ns)]
@@ -128,12 +128,12 @@ def test_the_timeline_zooms_shows_a_slice_and_downloads_its_window(page, filled)
 def test_a_click_on_the_history_opens_that_comparison(page):
     page.goto("/history?workload=transformer")
     assert page.locator("#change-points h3 a").all_inner_texts() == [
-        "nightly-21 → nightly-22",
+        "nightly-16 → nightly-17",
         "nightly-08 → nightly-09",
     ]
     plot = page.locator("#trend .u-over")
     plot.click(position={"x": plot.bounding_box()["width"] * 21 / 23, "y": 50})
-    expect(page.locator("h1")).to_have_text("nightly-21 → nightly-22")
+    expect(page.locator("h1")).to_have_text("nightly-16 → nightly-17")
 
 
 @pytest.mark.parametrize(

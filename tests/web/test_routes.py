@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -6,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inputs import HOSTILE
+from inputs import HOSTILE, span, trace
 
 import profdb
 from profdb.web import create_app, mindinsight, pages, rest, serve
@@ -132,3 +133,28 @@ def test_another_host_name_needs_the_token(lite):
     assert "profdb ingest" in guarded.get(f"/?token={TOKEN}").text
     with pytest.raises(profdb.UsageError, match="needs a token"):
         serve(lite.address, token="short", port=0)
+
+
+def test_every_table_can_be_searched(client):
+    tables = [row["table"] for row in client.get("/api/v1/tables").json()["rows"]]
+    assert {client.get("/api/v1/runs/all/search", params={"table": table}).status_code for table in tables} == {200}
+    assert {client.get("/api/v1/tables", params={"table": table}).status_code for table in tables} == {200}
+
+
+def test_a_runs_name_may_end_like_a_route(lite, tmp_path):
+    for name in ("a", "a/steps"):
+        lite.ingest(trace(tmp_path / "t.json", [span("a", 0, 1)]), run=name)
+    client = TestClient(create_app(lite), base_url="http://localhost")
+    assert client.get("/api/v1/runs/a%2Fsteps").json()["run"]["run"] == "a/steps"
+    assert "averages" in client.get("/api/v1/runs/a/steps").json()
+    assert "averages" in client.get("/api/v1/runs/a%2Fsteps/steps").json()
+
+
+def test_a_pool_that_is_used_up_answers_503(make_url, tmp_path, monkeypatch):
+    with profdb.connect(make_url("postgresql")) as db, ExitStack() as held:
+        pool = db._store.engine.pool
+        monkeypatch.setattr(pool, "_timeout", 0.05)
+        for _ in range(pool.size() + pool._max_overflow):
+            held.enter_context(db._store.reading())
+        reply = TestClient(create_app(db), base_url="http://localhost").get("/api/v1/runs")
+    assert (reply.status_code, "busy" in reply.json()["message"]) == (503, True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from profdb.ingest.files import InputFile, as_utf8, text_head
 from profdb.ingest.formats.chrome import merged
+from profdb.ingest.reader.chrome.glance import process_of
 from profdb.ingest.reader.chrome.header import exported_sources
 from profdb.ingest.reader.chrome.pieces import EVENT_LIST
 from profdb.ingest.reader.chrome.reader import FORMAT, parse_header, read_source
@@ -57,4 +58,4 @@ def _sources(file: InputFile, head: bytes) -> Iterator[Source]:
         path = f"{file.path}#{source['id']}" if len(exported) > 1 else file.path
         yield Source(FORMAT, [file], read_source, path=path, details={"part": source["id"]})
     if not exported:
-        yield Source(FORMAT, [file], read_source)
+        yield Source(FORMAT, [file], read_source, process=process_of(head, file.name))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from profdb.ingest.formats.nsys import export, reader
-from profdb.ingest.reader.source import Inventory, Source
+from profdb.ingest.reader.source import Inventory, Process, Source
 
 FORMAT = "nsys.sqlite"
 
@@ -22,11 +22,12 @@ def find(inventory: Inventory) -> Iterator[Source]:
                 reason = "SQLite cannot read a compressed file. Decompress it first."
                 yield Source(FORMAT, [inventory.take(file)], ranked=False, status="unsupported", reason=reason)
             continue
+        began_ns = None
         try:
             with closing(export.connect(file.location)) as connection:
                 if "StringIds" not in export.tables(connection):
                     continue
-                processes = export.processes(connection)
+                processes, began_ns = export.processes(connection), export.began_ns(connection)
         except (sqlite3.Error, TypeError, ValueError):
             if b"StringIds" not in head:
                 continue
@@ -42,5 +43,7 @@ def find(inventory: Inventory) -> Iterator[Source]:
                 path=f"{file.path}#pid{(process or 0) & 0xFFFFFF}" if several else file.path,
                 details={"process": process, "all": [process for process, _ in processes]},
                 rank=rank if several else None,
+                # An export's processes are one job, so all go by the first.
+                process=Process((processes[0][0] or 0) & 0xFFFFFF, began_ns) if processes and began_ns else None,
                 device=None if device is None else str(device),
             )

@@ -98,3 +98,10 @@ def read_rows(path: Path, process: int, part: tuple[Activity, list[str], int, in
         "dur_ns": ends - start,
         "correlation": np.where(correlation < 0, NULL, correlation),
     }
+
+
+def began_ns(connection: sqlite3.Connection) -> int | None:
+    if "TARGET_INFO_SESSION_START_TIME" not in tables(connection):
+        return None
+    began = connection.execute("SELECT min(utcEpochNs) FROM TARGET_INFO_SESSION_START_TIME").fetchone()[0]
+    return began if isinstance(began, int) else None

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from profdb.db.errors import InputError
-from profdb.ingest.files import InputFile
+from profdb.ingest.files import InputFile, text_head
 from profdb.ingest.formats.ascend.torch_npu import capture, details
+from profdb.ingest.reader.chrome.glance import process_of
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.source import Inventory, Source
 
@@ -61,6 +62,7 @@ def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, Input
             # The trace's source reads the kernel table too, and the table stands alone only without the trace.
             is_trace, kernels = name == "trace_view.json", files.get("kernel_details.csv")
             found[-1].fact, found[-1].coarseness = f"npu {folder}", int(not is_trace)
+            found[-1].process = process_of(text_head(file), name) if is_trace else None
             found[-1].context = {"kernels": [kernels]} if is_trace and kernels else {}
     if files.keys() & {"trace_view.json", "kernel_details.csv"}:
         raw = [

@@ -1,0 +1,119 @@
+"""Sorts sources into jobs, by the processes that wrote them and when."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from profdb.ingest.reader.source import Process, Source
+
+_SECOND = 10**9
+# A container gives each job the same process id, so captures that far apart are not one process's.
+_ONE_PROCESS_NS = 12 * 3600 * _SECOND
+# How far apart the captures of one job's processes may begin. Two hosts' clocks may differ by minutes.
+_OTHER_HOST_NS, _SAME_HOST_NS, _WITHOUT_RANKS_NS = 600 * _SECOND, 60 * _SECOND, 3 * _SECOND
+_NEIGHBOURS = 64
+SAME_CAPTURE_NS = 10**6
+
+
+class Seen(NamedTuple):
+    process: Process
+    folder: str
+
+
+def seen_in(source: Source) -> Seen | None:
+    if not (process := source.process):
+        return None
+    rank = next((rank for rank in (process.rank, source.rank_in_path) if rank is not None), None)
+    return Seen(replace(process, rank=rank), str(source.file.folder))
+
+
+def into_jobs(sources: list[Source]) -> list[list[Source]]:
+    """The oldest job first. Each keeps the order of its sources."""
+    known = {place: seen for place, source in enumerate(sources) if (seen := seen_in(source))}
+    numbers = dict(zip(known, job_numbers(list(known.values())), strict=True))
+    if len(set(numbers.values())) < 2:
+        return [sources]
+    # Of the jobs with files under a folder, the newest has its files of unknown writers.
+    under: dict[str, int] = {}
+    for place, seen in known.items():
+        for folder in _upwards(seen.folder):
+            under[folder] = max(under.get(folder, 0), numbers[place])
+    jobs: dict[int, list[Source]] = defaultdict(list)
+    for place, source in enumerate(sources):
+        nearest = (under[folder] for folder in _upwards(str(source.file.folder)) if folder in under)
+        jobs[numbers[place] if place in numbers else next(nearest, max(numbers.values()))].append(source)
+    return [jobs[number] for number in sorted(jobs)]
+
+
+def _upwards(folder: str) -> Iterator[str]:
+    yield folder
+    while folder != (folder := posixpath.dirname(folder)):
+        yield folder
+
+
+def job_numbers(captures: Sequence[Seen]) -> list[int]:
+    """For each capture its job. Jobs count from 0, in the order in which they began."""
+    order = sorted(range(len(captures)), key=lambda place: captures[place].process.seen_ns)
+    jobs = _Jobs(captures)
+    by_process: dict[object, list[int]] = defaultdict(list)
+    for place in order:
+        by_process[replace(captures[place].process, seen_ns=0)].append(place)
+    for places in by_process.values():
+        for first, second in pairwise(places):
+            apart = _apart(captures[first], captures[second])
+            # One process cannot make two captures at one moment. Side by side, such files are forms of one capture.
+            if apart <= _ONE_PROCESS_NS and (
+                apart >= SAME_CAPTURE_NS or captures[first].folder == captures[second].folder
+            ):
+                jobs.join(first, second, is_one_process=True)
+    # Neighbours in time, and in time within a folder: enough to connect a job, however many ranks it has.
+    orders = (order, sorted(order, key=lambda place: captures[place].folder))
+    links = [
+        (first, second) for by in orders for at, first in enumerate(by) for second in by[at + 1 : at + _NEIGHBOURS]
+    ]
+    links = [(first, second) for first, second in links if _may_be_one_job(captures[first], captures[second])]
+    links.sort(
+        key=lambda pair: (captures[pair[0]].folder != captures[pair[1]].folder, _apart(*(captures[p] for p in pair)))
+    )
+    for first, second in links:
+        jobs.join(first, second)
+    numbers: dict[int, int] = {}
+    for place in order:
+        numbers.setdefault(jobs.of(place), len(numbers))
+    return [numbers[jobs.of(place)] for place in range(len(captures))]
+
+
+def _apart(*pair: Seen) -> int:
+    return abs(pair[0].process.seen_ns - pair[1].process.seen_ns)
+
+
+def _may_be_one_job(first: Seen, second: Seen) -> bool:
+    one, other = first.process, second.process
+    if one.rank is None or other.rank is None:
+        return _apart(first, second) <= _WITHOUT_RANKS_NS and (one.id, one.host) != (other.id, other.host)
+    if None not in (one.world_size, other.world_size) and one.world_size != other.world_size:
+        return False
+    return _apart(first, second) <= (_SAME_HOST_NS if one.host and one.host == other.host else _OTHER_HOST_NS)
+
+
+class _Jobs:
+    """Disjoint sets of captures. No job has two processes of one rank."""
+
+    def __init__(self, captures: Sequence[Seen]) -> None:
+        self._above = list(range(len(captures)))
+        self._ranks = [{seen.process.rank} - {None} for seen in captures]
+
+    def of(self, place: int) -> int:
+        while place != self._above[place]:
+            self._above[place] = self._above[self._above[place]]
+            place = self._above[place]
+        return place
+
+    def join(self, first: int, second: int, *, is_one_process: bool = False) -> None:
+        small, large = sorted((self.of(first), self.of(second)), key=lambda job: len(self._ranks[job]))
+        if small != large and (is_one_process or self._ranks[small].isdisjoint(self._ranks[large])):
+            self._above[small] = large
+            self._ranks[large] |= self._ranks[small]
