@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 SOURCES := $(shell find $(wildcard api capture cli db ingest migrations queries samples web) -type f -not -name '*.pyc' | sort)
 DEMO := build/demo
 
-.PHONY: demo test test-frameworks fuzz stress lint format generate bench clean FORCE
+.PHONY: demo test test-frameworks test-lowest fuzz stress lint format generate bench clean FORCE
 
 demo: .venv/linked
 	rm -rf $(DEMO)
@@ -17,6 +17,15 @@ test-frameworks: .venv-frameworks/installed
 	rm -rf build/lib
 	.venv-frameworks/bin/pip install --quiet .
 	.venv-frameworks/bin/pytest --noconftest tests/frameworks.py
+
+# The oldest versions that pyproject.toml allows, with the tests that reach each of them.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	rm -rf build/lib
+	.venv-lowest/bin/pip install --quiet . pytest pytest-xdist hypothesis httpx duckdb \
+		$$($(PYTHON) -c "import re; print(*(f'{n}=={v}' for n, v in re.findall(r'\"([][\w.-]+)>=([\d.]+)', open('pyproject.toml').read()) if n != 'setuptools'))")
+	.venv-lowest/bin/pytest -n auto tests/cli tests/db tests/queries tests/web/test_routes.py \
+		tests/ingest/test_jobs.py tests/ingest/test_ipu.py tests/ingest/test_tensorflow.py
 
 fuzz: .venv/linked
 	$(BIN)/python tests/fuzz.py $(ARGS)
