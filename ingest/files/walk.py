@@ -12,7 +12,7 @@ from pathlib import Path
 from profdb.db.errors import UsageError
 from profdb.ingest.files import InputFile, archives, printable_path
 
-_NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints|.*-(shm|wal)")
+_NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints|.*-(shm|wal|journal)")
 
 
 @dataclass

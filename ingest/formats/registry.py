@@ -3,7 +3,7 @@
 from importlib.metadata import entry_points
 
 from profdb.db.errors import ProfdbError
-from profdb.ingest.formats import ascend, chrome, nsys, synapse, tensorflow, unread
+from profdb.ingest.formats import ascend, chrome, nsys, perfetto, rocprof, synapse, tensorflow, unread
 from profdb.ingest.reader.source import Finder
 
 ENTRY_POINT_GROUP = "profdb.finders"
@@ -11,9 +11,11 @@ ENTRY_POINT_GROUP = "profdb.finders"
 BUILT_IN: list[Finder] = [
     ascend.find,
     synapse.find,
+    rocprof.find,
     unread.find,
     tensorflow.find,
     nsys.find,
+    perfetto.find,
     chrome.find,
 ]
 

@@ -98,9 +98,9 @@ def _describe(own_name: str, around: list[Chain], world_size: int | None) -> _Ca
     size = None
     if stated and stated.elements is not None and (found := tensors.dtype(stated.dtype)):
         size = int(stated.elements) * found[1]
-    elif ranges and (shapes := tensors.inputs(ranges[0].shapes)):
-        found = tensors.dtype(next(iter(ranges[0].signature.types), None))
-        size = found and sum(map(prod, shapes[0])) * found[1]
+    elif buffer := next((chain for chain in ranges if tensors.inputs(chain.shapes)), None):
+        found = tensors.dtype(next(iter(buffer.signature.types), None))
+        size = found and sum(map(prod, tensors.inputs(buffer.shapes)[0])) * found[1]
     if collective in ("all_gather", "gather") and not (stated and stated.collective):
         size = size and group_size and size * group_size
     return _Call(collective, stated and stated.group, group_size, size if (size or 0) < 2**62 else None)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from profdb.ingest.formats.nsys import export, reader
+from profdb.ingest.reader import databases
 from profdb.ingest.reader.source import Inventory, Process, Source
 
 FORMAT = "nsys.sqlite"
@@ -13,22 +14,22 @@ FORMAT = "nsys.sqlite"
 def find(inventory: Inventory) -> Iterator[Source]:
     for file in inventory.free:
         head = file.head()
-        if not head.startswith(b"SQLite format 3\0"):
+        if not head.startswith(databases.MAGIC):
             if file.name.endswith(".sqlite") and file.size and not file.name.startswith("profdb"):
                 yield Source(FORMAT, [inventory.take(file)], reader.read, details={"process": None})
             continue
         if file.compressed:
             if b"StringIds" in head:
-                reason = "SQLite cannot read a compressed file. Decompress it first."
+                reason = databases.COMPRESSED
                 yield Source(FORMAT, [inventory.take(file)], ranked=False, status="unsupported", reason=reason)
             continue
         began_ns = None
         try:
-            with closing(export.connect(file.location)) as connection:
-                if "StringIds" not in export.tables(connection):
+            with closing(databases.connect(file.location)) as connection:
+                if "StringIds" not in databases.tables(connection):
                     continue
                 processes, began_ns = export.processes(connection), export.began_ns(connection)
-        except (sqlite3.Error, TypeError, ValueError):
+        except databases.FAULTS:
             if b"StringIds" not in head:
                 continue
             processes = []  # The reader meets the same fault, and reports it.

@@ -2,15 +2,9 @@
 
 import sqlite3
 from collections import Counter
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import msgspec
-import numpy as np
-
-from profdb.db.columns import NULL, Columns, numbered
+from profdb.ingest.reader.databases import tables
 
 
 @dataclass(frozen=True)
@@ -42,22 +36,6 @@ ACTIVITIES = [
 NVTX = Activity("NVTX_EVENTS", "user_annotation", "globalTid", ())
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    # Immutable, so that not even a journal or a lock file is made beside it.
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
-    connection.execute("PRAGMA trusted_schema = OFF")
-    connection.text_factory = lambda text: text.decode(errors="replace")
-    return connection
-
-
-def tables(connection: sqlite3.Connection) -> set[str]:
-    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-
-
-def columns(connection: sqlite3.Connection, table: str) -> set[str]:
-    return {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
-
-
 def processes(connection: sqlite3.Connection) -> list[tuple[int, int | None]]:
     """The processes that use a GPU, with their busiest device and in its order; without any, those that were traced."""
     present = tables(connection)
@@ -75,29 +53,6 @@ def processes(connection: sqlite3.Connection) -> list[tuple[int, int | None]]:
             found = [(process, devices.most_common(1)[0][0]) for process, devices in busy.items()]
             return sorted(found, key=lambda item: (item[1] or 0, item[0]))
     return []
-
-
-def read_rows(path: Path, process: int, part: tuple[Activity, list[str], int, int]) -> tuple[list[Any], Columns]:
-    """A range of one process's rows: the distinct values of their shared columns, and the rest as columns."""
-    activity, shared, first, last = part
-    # SQLite writes a column as text faster than Python makes an object of each cell.
-    numbers = ", ".join(f"json_group_array({column})" for column in ("start", "end", "coalesce(correlationId, -1)"))
-    with closing(connect(path)) as connection:
-        *texts, others = connection.execute(
-            f"SELECT {numbers}, CAST(group_concat(json_array({', '.join(shared)}), char(10)) AS BLOB) "
-            f"FROM {activity.table} WHERE rowid BETWEEN ? AND ? AND {activity.owner} >> 24 = ?",
-            (first, last, process),
-        ).fetchone()
-    if others is None:
-        return [], {}
-    start, ends, correlation = (np.array(msgspec.json.decode(text, type=list[int]), np.int64) for text in texts)
-    distinct, which = numbered(others.split(b"\n"))
-    return [tuple(msgspec.json.decode(key)) for key in distinct], {
-        "shared": which,
-        "start_ns": start,
-        "dur_ns": ends - start,
-        "correlation": np.where(correlation < 0, NULL, correlation),
-    }
 
 
 def began_ns(connection: sqlite3.Connection) -> int | None:

@@ -11,12 +11,12 @@ import numpy as np
 from profdb.db.errors import InputError
 from profdb.ingest.files.limits import TIME_NS
 from profdb.ingest.formats.nsys import export
+from profdb.ingest.reader import databases
 from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Site
 from profdb.ingest.reader.source import Source
 from profdb.ingest.reader.workers import mapped
 
-_ROWS_PER_PART = 30_000
 _COPY_KINDS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP"}
 _SYNC_KINDS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}
 _NVTX_MARKS, _NVTX_NESTED, _NVTX_FREE = (34, 65, 69), (59, 70), (60, 71)
@@ -28,14 +28,11 @@ _NOT_READ = re.compile(r"OSRT_API|CUBLAS_EVENTS|CUDNN_EVENTS|MPI_\w+_EVENTS|GPU_
 
 
 def read(source: Source, recording: Recording) -> None:
-    try:
-        with closing(export.connect(source.file.location)) as connection:
-            if source.details["process"] is None:
-                export.processes(connection)  # Either it holds no traced process, or this raises the cause.
-            else:
-                _Process(source, recording, connection).read()
-    except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{source.path}: not a readable Nsight Systems export ({error}).") from None
+    with databases.opened(source, recording, "Nsight Systems export") as connection:
+        if source.details["process"] is None:
+            export.processes(connection)  # Either it holds no traced process, or this raises the cause.
+        else:
+            _Process(source, recording, connection).read()
 
 
 class _Process:
@@ -43,7 +40,7 @@ class _Process:
         self._source = source
         self._recording = recording
         self._connection = connection
-        self._tables = export.tables(connection)
+        self._tables = databases.tables(connection)
         self._process = source.details["process"]
         self._sites: dict[tuple[Any, ...], int] = {}
         self._string = lru_cache(100_000)(partial(self._one, "StringIds", "value", "id"))
@@ -70,33 +67,22 @@ class _Process:
             recording.problems.add_profilers_notes(text for (text,) in self._connection.execute(notes, [self._process]))
 
     def _one(self, table: str, column: str, key: str = "1", value: object = 1) -> Any:
-        if table not in self._tables or column not in export.columns(self._connection, table):
+        if table not in self._tables or column not in databases.columns(self._connection, table):
             return None
         row = self._connection.execute(f"SELECT {column} FROM {table} WHERE {key} = ?", (value,)).fetchone()
         return row and row[0]
 
     def _read_activity(self, activity: export.Activity) -> None:
-        shared = [name for name in activity.shared if name in export.columns(self._connection, activity.table)]
-        first, last = (self._edge(activity, edge) for edge in ("min", "max"))
-        starts = (
-            range(first, last + 1, max(_ROWS_PER_PART, (last - first) // 100_000)) if last is not None else range(0)
-        )
-        parts = [(activity, shared, start, start + starts.step - 1) for start in starts]
-        work = partial(export.read_rows, self._source.file.location, self._process)
-        describe = lru_cache(100_000)(
-            lambda values: self._describe(activity.kind, dict(zip(shared, values, strict=True)))
-        )
-        for distinct, batch in mapped(work, parts, self._recording.jobs if len(parts) > 2 else 1):
-            if distinct:
-                if np.abs(batch["dur_ns"]).max() > TIME_NS:
-                    raise ValueError(f"a time in {activity.table} is out of range")
-                sites, args = np.array([describe(values) for values in distinct], np.int64).T
-                which = batch.pop("shared")
-                self._recording.add_events("slice", batch | {"site_id": sites[which], "arg_set": args[which]})
-            self._recording.advance(self._source.size // len(export.ACTIVITIES) // len(parts))
+        shared = [name for name in activity.shared if name in databases.columns(self._connection, activity.table)]
+        numbers = {"start_ns": "start", "end_ns": "end", "correlation": "correlationId"}
+        rows = databases.Rows(activity.table, numbers, shared, f"{activity.owner} >> 24 = ?", (self._process,))
 
-    def _edge(self, activity: export.Activity, which: str) -> Any:
-        return self._connection.execute(f"SELECT {which}(rowid) FROM {activity.table}").fetchone()[0]
+        def describe(*values: Any) -> dict[str, int]:
+            site, args = self._describe(activity.kind, dict(zip(shared, values, strict=True)))
+            return {"site_id": site, "arg_set": args}
+
+        for batch in databases.batches(self._source.file, self._recording, rows, describe):
+            self._recording.add_events("slice", batch)
 
     def _describe(self, kind: str, row: dict[str, Any]) -> tuple[int, int]:
         """The site and the argument set of a row."""
@@ -143,7 +129,7 @@ class _Process:
 
     def _read_nvtx(self) -> None:
         recording = self._recording
-        text_id = "textId" if "textId" in export.columns(self._connection, "NVTX_EVENTS") else "NULL"
+        text_id = "textId" if "textId" in databases.columns(self._connection, "NVTX_EVENTS") else "NULL"
         thread = lru_cache(None)(self._thread)
         for start, end, event_type, text, name_id, tid in self._connection.execute(
             f"SELECT start, end, eventType, text, {text_id}, globalTid FROM NVTX_EVENTS "

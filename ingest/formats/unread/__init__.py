@@ -7,20 +7,9 @@ from profdb.ingest.reader.source import Inventory, Source
 _FORMATS = [
     ("nsys.report", r".*\.(nsys-rep|qdrep)", "run `nsys export --type sqlite {name}` and ingest the .sqlite file."),
     (
-        "torch_npu.db",
-        r"(ascend_(pytorch|mindspore)_profiler.*|msprof_\d+)\.db",
-        "this is the profiler's database form. Profile with export_type=ExportType.Text, or analyse the "
-        "folder again so.",
-    ),
-    (
         "rocprof",
-        r".*\.rpd|(.*_)?results\.(db|stats\.csv|hip_stats\.csv)|.*_(kernel|hip_api|hsa_api|memory_copy)_trace\.csv",
-        "rocprof's results are not read. torch.profiler's trace of the same job is.",
-    ),
-    (
-        "perfetto",
-        r".*\.(pftrace|perfetto-trace|perfetto)",
-        "run `traceconv json {name} trace.json` and ingest trace.json.",
+        r".*\.rpd|(.*_)?results\.(db|stats\.csv|hip_stats\.csv)",
+        "the files of rpd and of the older rocprof are not read. Those of rocprofv3 are.",
     ),
     (
         "pytorch.memory_snapshot",

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from profdb.db.errors import InputError
 from profdb.ingest.files import InputFile, text_head
+from profdb.ingest.formats.ascend import database
 from profdb.ingest.formats.ascend.torch_npu import capture, details
 from profdb.ingest.reader.chrome.glance import process_of
 from profdb.ingest.reader.problems import Problems
@@ -30,11 +31,16 @@ def find(inventory: Inventory) -> Iterator[Source]:
     folders: dict[PurePosixPath, dict[str, InputFile]] = {}
     for file in inventory.free:
         name = file.name.lower()
-        if (file.folder.name == _OUTPUT and not name.endswith(".db")) or name in (*_READERS, *_TOTALS):
+        is_database = name == database.ANALYSIS or (database.MAIN.fullmatch(name) and not name.startswith("msprof"))
+        if file.folder.name == _OUTPUT or is_database or name in (*_READERS, *_TOTALS):
             folders.setdefault(file.folder, {})[name] = file
     for folder, files in folders.items():
-        if folder.name == _OUTPUT or files.keys() & {"trace_view.json", "kernel_details.csv"}:
+        if folder.name == _OUTPUT or _has_timeline(files):
             yield from _sources(inventory, folder, files)
+
+
+def _has_timeline(files: dict[str, InputFile]) -> bool:
+    return any(name in ("trace_view.json", "kernel_details.csv") or database.MAIN.fullmatch(name) for name in files)
 
 
 def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, InputFile]) -> Iterator[Source]:
@@ -53,7 +59,10 @@ def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, Input
             )
     for name, file in files.items():
         if name in _READERS:
-            found.append(Source(_READERS[name][0], [file], _READERS[name][1]))
+            format_name, read = _READERS[name]
+            found.append(Source(format_name, [file], read, fact=database.fact_of(format_name, folder)))
+        elif name == database.ANALYSIS or database.MAIN.fullmatch(name):
+            found += database.sources(file)
         elif name in _TOTALS:
             found.append(Source("torch_npu.totals", [file], reason="it sums what the trace and the kernel table hold"))
         else:
@@ -61,10 +70,10 @@ def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, Input
         if name in ("trace_view.json", "kernel_details.csv"):
             # The trace's source reads the kernel table too, and the table stands alone only without the trace.
             is_trace, kernels = name == "trace_view.json", files.get("kernel_details.csv")
-            found[-1].fact, found[-1].coarseness = f"npu {folder}", int(not is_trace)
+            found[-1].fact, found[-1].coarseness = f"npu {folder}", 0 if is_trace else 2
             found[-1].process = process_of(text_head(file), name) if is_trace else None
             found[-1].context = {"kernels": [kernels]} if is_trace and kernels else {}
-    if files.keys() & {"trace_view.json", "kernel_details.csv"}:
+    if _has_timeline(files):
         raw = [
             f
             for f in inventory.free
@@ -74,8 +83,11 @@ def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, Input
             found.append(
                 Source("torch_npu.raw", raw, reason=f"it and {len(raw) - 1} files more are the same capture again")
             )
+    rank = next((source.rank for source in found if source.rank is not None), None) if rank is None else rank
     for source in found:
         source.rank = rank
+        if source.format == database.FORMAT and "trace_view.json" in files:
+            source.process = None
         for file in source.files:
             inventory.take(file)
         yield source

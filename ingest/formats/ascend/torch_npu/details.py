@@ -6,6 +6,7 @@ from typing import Any
 
 from profdb.db.errors import InputError
 from profdb.ingest.files import InputFile
+from profdb.ingest.formats.ascend import transfers
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.source import Source
@@ -14,8 +15,6 @@ from profdb.ingest.reader.values import scaled
 
 _Steps = dict[str, dict[str, dict[str, dict[str, dict[str, Any]]]]]
 _BYTES = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
-# These repeat one collective of a kind, beside the total of that kind.
-_SAMPLE = re.compile(r".*-(top\d+|middle|bottom\d+)")
 
 
 def rank_in(file: InputFile, problems: Problems, otherwise: int | None) -> int | None:
@@ -35,56 +34,24 @@ def read_settings(source: Source, recording: Recording) -> None:
     recording.settings_only = bool(recording.settings)
 
 
-def _steps(source: Source, recording: Recording) -> Iterator[tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]]:
+def _steps(source: Source, recording: Recording) -> Iterator[tuple[str, list[tuple[str, dict[str, Any]]]]]:
     """Each step's collectives and point-to-point transfers, without the group id in their names."""
-    for name, groups in read_json(source.file, recording.problems, _Steps).items():
-        number = re.fullmatch(r"step([0-9]{1,18})", name)
-        operations = [(op.partition("@")[0], value) for group in groups.values() for op, value in group.items()]
-        yield {"step": int(number[1]) if number else None, "is_average": False}, operations
-
-
-def _figure(source: Source, name: str, part: dict[str, Any], key: str, power: int) -> int:
-    try:
-        return scaled(str(part.get(key)), power)
-    except ValueError as error:
-        raise InputError(f"{source.path}, {name[:80]}: {key}: {error}.") from None
+    for step, groups in read_json(source.file, recording.problems, _Steps).items():
+        yield step, [(op.partition("@")[0], value) for group in groups.values() for op, value in group.items()]
 
 
 def read_communication(source: Source, recording: Recording) -> None:
     for step, operations in _steps(source, recording):
-        total = {"transfer_ns": 0, "wait_ns": 0}
-        for name, parts in operations:
-            if name != "Total Op Info":
-                times = parts.get("Communication Time Info", {})
-                transfer, elapsed = (
-                    _figure(source, name, times, key, 6) for key in ("Transit Time(ms)", "Elapse Time(ms)")
-                )
-                # The vendor splits the rest into waiting and idle; both are spent on other ranks.
-                figures = {"transfer_ns": transfer, "wait_ns": max(0, elapsed - transfer)}
-                total = {key: total[key] + figures[key] for key in total}
-                recording.add("communication", **step, op_name=name, **figures)
-        if operations:
-            recording.add("communication", **step, **total)
+        times = [(name, parts.get("Communication Time Info", {})) for name, parts in operations]
+        rows = ((name, time.get("Transit Time(ms)"), time.get("Elapse Time(ms)")) for name, time in times)
+        transfers.add_times(recording, step, rows)
 
 
 def read_links(source: Source, recording: Recording) -> None:
+    keys = ("Transport Type", "Transit Time(ms)", "Transit Size(MB)")
     for step, operations in _steps(source, recording):
-        sums: dict[tuple[str | None, str, str], list[int]] = {}
-        for name, links in operations:
-            for pair, link in () if _SAMPLE.fullmatch(name) or name == "Total Op Info" else links.items():
-                figures = [_figure(source, name, link, key, 6) for key in ("Transit Time(ms)", "Transit Size(MB)")]
-                for op_name in (name.removesuffix("-total"), None):
-                    known = sums.setdefault((op_name, pair, str(link.get("Transport Type"))), [0, 0])
-                    known[:] = known[0] + figures[0], known[1] + figures[1]
-        for (op_name, pair, link_type), (dur_ns, size) in sums.items():
-            ranks = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,10})", pair)
-            if not ranks:
-                raise InputError(f"{source.path}: the link {pair[:40]!r} is not two ranks.")
-            ends = {"src_rank": int(ranks[1]), "dst_rank": int(ranks[2]), "link_type": link_type}
-            rate = size / dur_ns * 1e9 if dur_ns else None
-            recording.add(
-                "link", **step, op_name=op_name, **ends, dur_ns=dur_ns, size_bytes=float(size), bytes_per_s=rate
-            )
+        rows = ((name, pair, *map(link.get, keys)) for name, links in operations for pair, link in links.items())
+        transfers.add_links(recording, step, rows)
 
 
 def _size(row: Row, name: str) -> int | None:
