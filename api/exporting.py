@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from profdb.queries.export import Exported, Selection, chosen_sources, stream
 from profdb.queries.export.chrome import write_chrome
 from profdb.queries.export.folded import write_folded
 from profdb.queries.export.parquet import write_parquet
+from profdb.queries.export.traces import ID_ARGUMENTS, earliest_ns, traced_sources, views_of
 from profdb.queries.rows import parsed
 from profdb.queries.scope import Scope
 from profdb.session import PathLike, Session
@@ -35,9 +37,9 @@ class Exporting(Session):
         max_bytes: int | None = None,
         text: bool = False,
     ) -> Exported:
-        """Write `chrome` JSON, `stepstats` protobuf (text if asked or so named), `folded` stacks or `parquet`."""
-        if to not in ("chrome", "stepstats", "parquet", "folded"):
-            raise UsageError(f"Export goes to chrome, stepstats, parquet or folded, not {to[:40]!r}.")
+        """Write a `chrome` or `perfetto` trace, `stepstats` (text if asked or so named), `folded` or `parquet`."""
+        if to not in ("chrome", "perfetto", "stepstats", "parquet", "folded"):
+            raise UsageError(f"Export goes to chrome, perfetto, stepstats, parquet or folded, not {to[:40]!r}.")
         if max_bytes is not None and to != "chrome":
             raise UsageError("Only a Chrome trace can be kept under a size limit.")
         selection, path = (
@@ -52,6 +54,8 @@ class Exporting(Session):
             with _opened(output) as file:
                 if to == "chrome":
                     return write_chrome(scope, selection, file, max_bytes)
+                if to == "perfetto":
+                    return _write_perfetto(scope, selection, file)
                 if to == "folded":
                     return write_folded(scope, selection, file)
                 return _write_step_stats(
@@ -87,6 +91,24 @@ def _opened(output: PathLike | IO[bytes]) -> Iterator[IO[bytes]]:
     finally:
         if draft != path:
             draft.unlink(missing_ok=True)
+
+
+def _write_perfetto(scope: Scope, selection: Selection, file: IO[bytes]) -> Exported:
+    from profdb.ingest.formats.perfetto.writer import TraceWriter
+
+    sources, listed = traced_sources(scope, selection)
+    writer = TraceWriter(file, listed, min(0, earliest_ns(scope, sources) or 0), ID_ARGUMENTS)
+    adders = {"v_slice_args": writer.add_slice, "v_instant": writer.add_instant}
+    adders |= {"v_flow": writer.add_flow_point, "v_counter": writer.add_counter_sample}
+    counts = Counter[str]()
+    for source in sources:
+        writer.start_source(source["rank"])
+        for what, view, wanted in views_of(scope, source, selection):
+            for row in stream(scope.connection, view, source["id"], wanted):
+                adders[view](row)
+                counts[what] += 1
+    writer.flush()
+    return Exported(dict(counts), size_bytes=writer.size_bytes)
 
 
 def _write_step_stats(scope: Scope, selection: Selection, file: IO[bytes], *, text: bool) -> Exported:

@@ -12,7 +12,7 @@ from profdb.cli.output import say
 def export(
     run: RunName,
     output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="A file, a folder for parquet, or -.")],
-    to: Annotated[str, typer.Option(metavar="chrome|stepstats|parquet|folded", help="The format.")] = "chrome",
+    to: Annotated[str, typer.Option(metavar="chrome|perfetto|stepstats|parquet|folded", help="The format.")] = "chrome",
     rank: Annotated[list[int] | None, typer.Option(help="Only this rank. May be repeated.")] = None,
     step: Annotated[list[int] | None, typer.Option(help="Only this step. May be repeated.")] = None,
     start_ns: Annotated[int | None, typer.Option(help="Only what reaches past this time, as v_slice gives it.")] = None,

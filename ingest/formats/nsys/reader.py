@@ -2,20 +2,14 @@
 
 import re
 import sqlite3
-from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
-from profdb.db.errors import InputError
-from profdb.ingest.files.limits import TIME_NS
 from profdb.ingest.formats.nsys import export
 from profdb.ingest.reader import databases
 from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Site
 from profdb.ingest.reader.source import Source
-from profdb.ingest.reader.workers import mapped
 
 _COPY_KINDS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP"}
 _SYNC_KINDS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}

@@ -184,7 +184,9 @@ class _Reader:
             agents = sorted(walker.value(list[_Agent]), key=lambda agent: agent.logical_node_id)
             self._agents = {agent.id.handle: Agent(None) for agent in agents}
             for number, gpu in enumerate(agent for agent in agents if agent.type == _GPU):
-                self._agents[gpu.id.handle] = Agent(number if gpu.gpu_index is None else gpu.gpu_index, gpu.product_name)
+                self._agents[gpu.id.handle] = Agent(
+                    number if gpu.gpu_index is None else gpu.gpu_index, gpu.product_name
+                )
         elif key == "kernel_symbols":
             for symbols in walker.parts(_Symbol):
                 self._kernels |= {s.kernel_id: s.formatted_kernel_name or s.kernel_name for s in symbols}

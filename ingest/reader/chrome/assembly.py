@@ -42,7 +42,7 @@ class Assembly:
         if decoded.fresh:
             self._numberings[decoded.decoder] = _Numbering()
         ours = self._numberings[decoded.decoder]
-        ours.sites = np.r_[ours.sites, np.array([self._site(key) for key in decoded.new_sites], np.int64)]
+        ours.sites = np.r_[ours.sites, np.array([self.site(key) for key in decoded.new_sites], np.int64)]
         ours.args = np.r_[ours.args, np.array([self._recording.arg_set(args) for args in decoded.new_args], np.int64)]
 
     def add(self, decoded: Decoded) -> None:
@@ -57,7 +57,7 @@ class Assembly:
             if template.problem:
                 self._recording.problems.add(*template.problem, place=f"event {self._events + row + 1}")
             if template.flow:
-                site, flow_id = self._site(template.flow[0]), template.flow[1]
+                site, flow_id = self.site(template.flow[0]), template.flow[1]
                 self._recording.add_event("flow_point", site_id=site, ts_ns=values[ev.TS], flow_id=flow_id)
             if template.table == ev.PAIRED:
                 self._pairing.add(template, values)
@@ -88,7 +88,7 @@ class Assembly:
                     reserved_bytes=reserved,
                 )
 
-    def _site(self, key: SiteKey) -> int:
+    def site(self, key: SiteKey) -> int:
         if key not in self.sites and key.shapes and len(self.sites) > _SITES_WITH_SHAPES:
             if "shapes_not_summed" not in self._recording.problems.found:
                 self._recording.problems.add("shapes_not_summed")
@@ -108,7 +108,7 @@ class Assembly:
         columns = {name: value for name, value in zip(ev.FIELDS[3:], values[3:], strict=True) if value != NULL}
         self._recording.add_event(
             "slice",
-            site_id=self._site(begin.site),
+            site_id=self.site(begin.site),
             start_ns=values[ev.TS],
             dur_ns=dur_ns,
             arg_set=self._recording.arg_set(args),

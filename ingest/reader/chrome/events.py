@@ -20,6 +20,7 @@ FIELDS = (*TIME_KEYS, "id", *ARGUMENT_COLUMNS, "step")
 """The numbers of an event. Each is either lifted or written in the template."""
 TS, DUR, ID = range(3)
 STEP = len(FIELDS) - 1
+MEMORY = "[memory]"
 
 IGNORED, SLICE, INSTANT, FLOW, COUNTER, PAIRED, METADATA, IRREGULAR = range(8)
 _TABLES = {"X": SLICE, "C": COUNTER, "M": METADATA} | dict.fromkeys("iInTp", INSTANT)
@@ -171,8 +172,8 @@ def _template(event: dict[str, Any], keys: list[str], time_power: int, part: Par
         for key in _DRAWING_HINTS:
             event.pop(key, None)
         template.args = storable_json(merged(event, args, "event")) if event or args else b""
-        if site.name == "[memory]" and table == INSTANT:
-            template.detail = _memory(args)
+        if site.name == MEMORY and table == INSTANT:
+            template.detail = memory_figures(args)
     return template
 
 
@@ -198,7 +199,7 @@ def merged(first: dict[str, Any], second: dict[str, Any], prefix: str) -> dict[s
     return both
 
 
-def _memory(args: dict[str, Any]) -> tuple[str, int, int | None] | None:
+def memory_figures(args: dict[str, Any]) -> tuple[str, int, int | None] | None:
     """A memory event's device, and the bytes allocated and reserved there."""
     allocated = json_integer(args.get("Total Allocated"))
     if allocated is None:

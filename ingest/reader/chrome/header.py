@@ -17,7 +17,8 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
     facts.rank = _count(distributed.get("rank"))
     facts.world_size = _count(distributed.get("world_size"))
     facts.host = header["host_name"] if isinstance(header.get("host_name"), str) else None
-    recording.time_offset_ns += _count(header.get("baseTimeNanoseconds"), 2**62) or 0
+    base_ns = json_integer(header.get("baseTimeNanoseconds")) or 0
+    recording.time_offset_ns += base_ns if abs(base_ns) < 2**62 else 0
 
     for level in ("WARNING", "ERROR"):
         recording.problems.add_profilers_notes(notes if isinstance(notes := header.get(level), list) else [notes])

@@ -26,6 +26,10 @@ PARALLEL_FROM_BYTES = 8 << 20
 def read_source(source: Source, recording: Recording) -> None:
     """A trace that stands alone."""
     read_trace(source.file, recording, source.details.get("part"))
+    tie_launch_flows(recording)
+
+
+def tie_launch_flows(recording: Recording) -> None:
     if any(site.category == LAUNCH_FLOW for site in recording.sites):
         LaunchFlows(recording).tie_kernels()
 
@@ -59,6 +63,12 @@ def read_trace(file: InputFile, recording: Recording, part: Part = None) -> dict
     assembly.finish()
 
     header = {} if before is None else parse_header(before, salvager.after_list, problems)
+    finish_trace(recording, assembly, header, part)
+    return assembly.sites
+
+
+def finish_trace(recording: Recording, assembly: Assembly, header: dict[str, Any], part: Part) -> None:
+    """What can only be said once every event is there."""
     dialects.classify(recording, assembly.sites)
     apply_header(recording, header, has_memory=bool(assembly.memory))
     assembly.add_memory_samples()
@@ -68,7 +78,6 @@ def read_trace(file: InputFile, recording: Recording, part: Part = None) -> dict
     if isinstance(part, tuple):
         # The header of a merged trace is its first rank's.
         recording.facts.rank, recording.facts.timed_as_version = None, 2
-    return assembly.sites
 
 
 def _decoded(

@@ -63,12 +63,19 @@ class Tasks:
     def _kernel(self, *values: Any) -> dict[str, int]:
         if values not in self._numbers:
             name, op_type, blocks, *rest = values
-            texts = {title: text.strip('"') for title, value in zip(_TEXTS, rest, strict=True) if (text := self._export.text(value))}
+            texts = {
+                title: text.strip('"')
+                for title, value in zip(_TEXTS, rest, strict=True)
+                if (text := self._export.text(value))
+            }
             # A collective's own kernel is a part of its row in COMMUNICATION_OP.
             is_part = texts.get("Accelerator Core", "").upper() in ("HCCL", "COMMUNICATION")
             kind = "npu_task" if is_part and "COMMUNICATION_OP" in self._export.tables else "kernel"
             site = Site(-1, kind, self._export.text(name) or "(unnamed)", kind, self._export.text(op_type))
-            site.shapes, site.role = texts.get("Input Shapes"), "communication" if is_part and kind == "kernel" else None
+            site.shapes, site.role = (
+                texts.get("Input Shapes"),
+                "communication" if is_part and kind == "kernel" else None,
+            )
             self._numbers[values] = len(self._kernels)
             args = texts | ({} if blocks is None else {"Block Dim": str(blocks)})
             self._kernels.append((site, self._recording.arg_set(args)))
@@ -88,7 +95,12 @@ class Tasks:
     ) -> dict[str, int]:
         text, device = self._export.text, self._recording.facts.device if device is None else device
         site = Site(-1, "kernel", text(name) or "(unnamed)", "kernel", text(op_type), role="communication")
-        args = {"group name": text(group), "data_type": self._types.get(data_type), "count": count, "alg_type": text(way)}
+        args = {
+            "group name": text(group),
+            "data_type": self._types.get(data_type),
+            "count": count,
+            "alg_type": text(way),
+        }
         return {
             "site_id": self._site(self._track(device, f"HCCL {text(group) or ''}".strip()), site),
             "arg_set": self._recording.arg_set({key: value for key, value in args.items() if value is not None}),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from profdb.db.errors import InputError
 from profdb.ingest.files import InputFile
 from profdb.ingest.formats.ascend import transfers
 from profdb.ingest.reader.problems import Problems
