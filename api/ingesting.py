@@ -48,18 +48,21 @@ class Ingesting(Session):
         progress: Callable[[int, int, str], None] | None = None,
         **options: Unpack[IngestOptions],
     ) -> IngestReport:
-        """Load files, folders and archives: a run for each job. A source that fails is in the report."""
+        """Load files, folders, archives or URLs: a run for each job. A source that fails is in the report."""
         from profdb.ingest.pipeline.start import ingest
 
         return ingest(self._store, paths, Options(run, **options), progress)
 
     def ingest_each(
         self, folder: PathLike, *, scheduler: str | None = None, **options: Unpack[IngestOptions]
-    ) -> Iterator[tuple[Path, IngestReport]]:
-        """Load each entry of a folder as a run, as the result is iterated. `scheduler` is a Dask cluster's address."""
+    ) -> Iterator[tuple[Any, IngestReport]]:
+        """Load each entry of a folder as a run, as the result is iterated. `scheduler` is a Dask cluster's address.
+
+        An entry is a `Path`, or under a URL a `str`.
+        """
         from profdb.ingest.pipeline.backfill import backfill
 
-        return backfill(self._store, Path(folder), Options(**options), scheduler)
+        return backfill(self._store, folder, Options(**options), scheduler)
 
     def ingest_ipu_events(
         self, records: Iterable[bytes], *, run: str, step: int | None = None, **options: Unpack[RunOptions]

@@ -9,6 +9,8 @@ import inputs
 import measure
 from bench import count, warm
 
+from profdb.samples import npu_database, rocprof
+
 MEMORY_MB = 500
 
 
@@ -90,26 +92,43 @@ def hwts(bench):
     bench.report(f"{count(10 * bench.events)} HWTS records", measured, f"{MEMORY_MB} MB", peak <= MEMORY_MB)
 
 
-def kernels(bench):
+def _against_chrome(bench, forms):
+    """Each form has its input, and the most that its time may be of as many Chrome events'."""
     chrome = inputs.trace(bench.folder, bench.events)
-    # The closer a form comes to its target, the more rounds it takes to tell on which side it is.
-    forms = [
-        ("in `kernel_details.csv`, with 27 counters each", 1, inputs.kernel_table(bench.folder, bench.events)),
-        ("in an Nsight export", 11, inputs.nsys_export(bench.folder, bench.events, launches=False)),
-        ("in an Nsight export, with their launches", 3, inputs.nsys_export(bench.folder, bench.events, launches=True)),
-    ]
-    for form, rounds, folder in forms:
-        events, spent = in_turn(rounds, *(lambda f=f: bench.ingest(warm(f)) for f in (chrome, folder)))
-        ratios = [ours / theirs for ours, theirs in zip(spent, events, strict=True)]
-        ratio, peak = statistics.median(ratios), bench.ingest(folder, memory=True).megabytes
-        measured = (
-            f"{statistics.median(spent):.2f} s: {ratio:.3f}× as many Chrome events, "
-            f"quicker in {sum(r < 1 for r in ratios)} of {rounds} rounds; {peak:.0f} MB"
+    for form, folder, most in forms:
+        events, spent = in_turn(3, *(lambda f=f: bench.ingest(warm(f)) for f in (chrome, folder)))
+        ratio = statistics.median(ours / theirs for ours, theirs in zip(spent, events, strict=True))
+        peak = bench.ingest(folder, memory=True).megabytes
+        bench.report(
+            f"{count(bench.events)} kernels {form}",
+            f"{statistics.median(spent):.1f} s: {ratio:.2f}× as many Chrome events; {peak:.0f} MB",
+            f"{most}×, {MEMORY_MB} MB" if most else f"{MEMORY_MB} MB",
+            peak <= MEMORY_MB and ratio <= (most or ratio),
         )
-        target = (f"{MEMORY_MB} MB", peak <= MEMORY_MB)
-        if form == "in an Nsight export":
-            target = (f"1×, {MEMORY_MB} MB", ratio <= 1 and peak <= MEMORY_MB)
-        bench.report(f"{count(bench.events)} kernels {form}", measured, *target)
+
+
+def kernels(bench):
+    made = (bench.folder, bench.events)
+    forms = [
+        ("in `kernel_details.csv`, with 27 counters each", inputs.kernel_table(*made), None),
+        ("in an Nsight export", inputs.nsys_export(*made, launches=False), 1),
+        ("in an Nsight export, with their launches", inputs.nsys_export(*made, launches=True), None),
+    ]
+    _against_chrome(bench, forms)
+
+
+def readers(bench):
+    writers = {
+        "rocprofv3's JSON": rocprof.write_json,
+        "rocprofv3's CSV": rocprof.write_csv,
+        "a rocpd database": rocprof.write_rocpd,
+        "torch_npu's database": npu_database.write_export,
+    }
+    forms = [
+        (f"in {form}", inputs.kernels_alone(bench.folder, write.__name__, write, bench.events), 2)
+        for form, write in writers.items()
+    ]
+    _against_chrome(bench, [*forms, ("in a Perfetto trace", inputs.perfetto(bench.folder, bench.events), 2)])
 
 
 def ranks(bench):
@@ -134,4 +153,4 @@ def start(bench):
     bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
 
 
-PARTS = {part.__name__: part for part in (trace, memory, scale, server, hwts, kernels, ranks, start)}
+PARTS = {part.__name__: part for part in (trace, memory, scale, server, hwts, kernels, readers, ranks, start)}

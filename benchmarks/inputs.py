@@ -4,6 +4,7 @@ import gzip
 import shutil
 from dataclasses import replace
 
+import profdb
 from profdb.samples import ascend, npu, nsys, pytorch
 
 LAYERS = 96
@@ -70,3 +71,19 @@ def kernel_table(folder, kernels):
 def nsys_export(folder, kernels, *, launches):
     name = f"nsys-{kernels}-{'launched' if launches else 'alone'}"
     return made(folder / name, lambda draft: nsys.write_export(draft / "report.sqlite", kernels, launches=launches))
+
+
+def kernels_alone(folder, name, write, kernels):
+    return made(folder / f"{name}-{kernels}", lambda draft: write(draft, kernels, host=False))
+
+
+def perfetto(folder, kernels):
+    """As profdb exports the Nsight sample's kernels."""
+
+    def make(draft):
+        with profdb.connect(draft / "scratch.sqlite") as db:
+            db.export(db.ingest(nsys_export(folder, kernels, launches=False)).run, draft / "job.pftrace", to="perfetto")
+        for leftover in draft.glob("scratch.sqlite*"):
+            leftover.unlink()
+
+    return made(folder / f"perfetto-{kernels}", make)

@@ -18,7 +18,9 @@ _LISTED = 10
 
 
 def ingest(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders or archives.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files, folders, archives, or URLs such as s3://.")
+    ],
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: from the path]")] = None,
     workload: o.Workload = None,
     label: o.Labels = None,
@@ -78,11 +80,11 @@ def ingest(
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _backfill(results: "Iterator[tuple[Path, profdb.IngestReport]]", output: o.Format) -> None:
+def _backfill(results: "Iterator[tuple[Path | str, profdb.IngestReport]]", output: o.Format) -> None:
     reports = []
     for path, report in results:
         if report.run is None and not report.unreadable:
-            say(f"Passed over {path.name}: it holds no profiler output that profdb reads.")
+            say(f"Passed over {Path(path).name}: it holds no profiler output that profdb reads.")
         else:
             summarise(report)
             reports.append(report)

@@ -104,6 +104,17 @@ open_ingest = sa.Table(
     sa.PrimaryKeyConstraint("run_id", "key"),
 )
 
+# What an ingest found in some objects of a store, so that the next one need not fetch them.
+fetched = sa.Table(
+    "fetched",
+    metadata,
+    text("key", "Stands for the objects, their versions, and the options that they were read with.", required=True),
+    _owner("run"),
+    text("sources", "JSON. It is trusted only as far as the run's sources agree.", required=True),
+    sa.PrimaryKeyConstraint("key"),
+    sa.Index(None, "run_id"),
+)
+
 source = sa.Table(
     "source",
     metadata,

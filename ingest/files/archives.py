@@ -21,9 +21,13 @@ _CHECKPOINT_NAME = re.compile(r".*(\.(pt|pth|ckpt|safetensors|npy|npz|h5|onnx|di
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, CutShortError, EOFError, RuntimeError, ValueError, OSError)
 
 
+def is_checkpoint(path: str) -> bool:
+    return bool(_CHECKPOINT_NAME.fullmatch(path))
+
+
 def is_archive(file: InputFile, *, named: bool) -> bool:
     """Inside a folder only the name counts, since PyTorch checkpoints are zip files too."""
-    if not (named or _ARCHIVE_NAME.fullmatch(file.name)) or _CHECKPOINT_NAME.fullmatch(file.name):
+    if not (named or _ARCHIVE_NAME.fullmatch(file.name)) or is_checkpoint(file.name):
         return False
     head = file.head(512)
     return head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar"
@@ -35,7 +39,7 @@ def unpack(archive: InputFile, scratch: Path, unreadable: list[str]) -> list[Inp
     try:
         for number, (name, modified, stream) in enumerate(members(archive)):
             path = printable_path(posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/"))
-            if _CHECKPOINT_NAME.fullmatch(path) or "__MACOSX/" in path or posixpath.basename(path).startswith("._"):
+            if is_checkpoint(path) or "__MACOSX/" in path or posixpath.basename(path).startswith("._"):
                 continue
             location = folder / str(number)
             with location.open("wb") as copy:

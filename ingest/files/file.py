@@ -47,6 +47,8 @@ class InputFile:
     """The absolute path as the user sees it, also for a file taken out of an archive."""
     size: int
     modified: float
+    known_head_hash: str | None = None
+    """Of an object that was not fetched again."""
 
     @cached_property
     def name(self) -> str:
@@ -121,7 +123,7 @@ class InputFile:
     @cached_property
     def head_hash(self) -> str:
         """The same however the file is compressed."""
-        return xxhash.xxh3_128_hexdigest(self.head())
+        return self.known_head_hash or xxhash.xxh3_128_hexdigest(self.head())
 
     def checksum(self) -> str | None:
         """The CRC and the length of the content, which gzip keeps at its end. None if it cannot be read."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from profdb.db.errors import UsageError
 from profdb.ingest.files import InputFile, archives, printable_path
 
-_NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints|.*-(shm|wal|journal)")
+NEVER_PROFILES = re.compile(r"\.git|__pycache__|__MACOSX|\._.*|\.ipynb_checkpoints|.*-(shm|wal|journal)")
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _walk(
             seen.add((status.st_dev, status.st_ino))
             if stat.S_ISDIR(status.st_mode):
                 for child in sorted(path.iterdir(), reverse=True):
-                    if not _NEVER_PROFILES.fullmatch(child.name):
+                    if not NEVER_PROFILES.fullmatch(child.name):
                         (links if child.is_symlink() else pending).append(child)
             elif stat.S_ISREG(status.st_mode) and status.st_mtime >= since:
                 path.open("rb").close()

@@ -3,6 +3,7 @@
 from importlib.metadata import entry_points
 
 from profdb.db.errors import ProfdbError
+from profdb.db.versions import FORMAT_VERSION, READER_VERSIONS
 from profdb.ingest.formats import ascend, chrome, nsys, perfetto, rocprof, synapse, tensorflow, unread
 from profdb.ingest.reader.source import Finder
 
@@ -29,3 +30,9 @@ def finders() -> list[Finder]:
         except (ImportError, AttributeError) as error:
             raise ProfdbError(f"The reader {entry.name} ({entry.value}) cannot be loaded: {error}") from error
     return [*added, *BUILT_IN]
+
+
+def reader_versions() -> list[object]:
+    """If one of these changes, the same files may give other sources."""
+    added = [(entry.value, entry.dist and entry.dist.version) for entry in entry_points(group=ENTRY_POINT_GROUP)]
+    return [FORMAT_VERSION, READER_VERSIONS, [find.__module__ for find in BUILT_IN], sorted(added, key=str)]

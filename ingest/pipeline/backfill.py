@@ -1,28 +1,30 @@
 """Ingests each entry of a folder as a run of its own, here or on a Dask cluster."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from profdb.db.errors import ProfdbError, UsageError
 from profdb.db.store import Store
+from profdb.ingest.files.objects import ObjectStore, is_url
 from profdb.ingest.files.walk import natural_order
 from profdb.ingest.pipeline.report import IngestReport
 from profdb.ingest.pipeline.start import ingest
 from profdb.ingest.reader.options import Options
 
+Entry = Path | str
+"""A URL is text."""
+
 
 def backfill(
-    store: Store, folder: Path, options: Options, scheduler: str | None
-) -> Iterator[tuple[Path, IngestReport]]:
+    store: Store, folder: str | os.PathLike[str], options: Options, scheduler: str | None
+) -> Iterator[tuple[Entry, IngestReport]]:
     if options.run or options.started_at:
         raise UsageError("With --each, every run takes its name and its start from its own files.")
-    if not folder.is_dir():
-        raise UsageError(f"{folder}: --each needs a folder that holds one folder, archive or file for each run.")
     options = replace(options, restores=False)
-    entries = [entry for entry in Path(os.path.abspath(folder)).iterdir() if not entry.name.startswith(".")]
-    entries.sort(key=lambda entry: natural_order(entry.name))
+    entries = [entry for entry in _entries(folder) if not os.path.basename(entry).startswith(".")]
+    entries.sort(key=lambda entry: natural_order(os.path.basename(entry)))
     if scheduler is None:
         return ((entry, ingest(store, [entry], options)) for entry in entries)
     if not store.backend.serves_many_hosts:
@@ -30,9 +32,19 @@ def backfill(
     return _on_cluster(store, entries, options, scheduler)
 
 
+def _entries(folder: str | os.PathLike[str]) -> Sequence[Entry]:
+    if is_url(folder):
+        bucket = ObjectStore([os.fspath(folder)])
+        if entries := bucket.entries(bucket.urls[0]):
+            return entries
+    elif Path(folder).is_dir():
+        return list(Path(os.path.abspath(folder)).iterdir())
+    raise UsageError(f"{folder}: --each needs a folder that holds one folder, archive or file for each run.")
+
+
 def _on_cluster(
-    store: Store, entries: list[Path], options: Options, scheduler: str
-) -> Iterator[tuple[Path, IngestReport]]:
+    store: Store, entries: list[Entry], options: Options, scheduler: str
+) -> Iterator[tuple[Entry, IngestReport]]:
     try:
         import distributed
     except ImportError:
@@ -55,7 +67,7 @@ def _on_cluster(
                 yield entry, IngestReport(None, unreadable=[f"{entry}: {error}"])
 
 
-def _ingest_one(url: str, entry: Path, options: Options) -> IngestReport:
+def _ingest_one(url: str, entry: Entry, options: Options) -> IngestReport:
     store = Store(url)
     try:
         return ingest(store, [entry], options)

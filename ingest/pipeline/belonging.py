@@ -1,7 +1,7 @@
 """Which stored run a job without a name belongs to."""
 
-import posixpath
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 import sqlalchemy as sa
 
@@ -23,7 +23,7 @@ def seen_before(rows: Iterable[StoredSource]) -> list[Seen]:
     return [
         Seen(
             Process(row.process_id, row.process_seen_ns, row.process_host, row.process_rank, row.process_world_size),
-            posixpath.dirname(row.origin),
+            str(PurePosixPath(row.origin).parent),
         )
         for row in rows
         if row.process_id is not None and row.status in LOADED

@@ -40,6 +40,13 @@ class Fingerprints:
         self._own: dict[InputFile, _Content] = {}
         self._by_head: dict[str, dict[_Content, None]] = {}
         self._settled: dict[InputFile, _Content] = {}
+        self._taken: dict[tuple[InputFile, str], Fingerprint] = {}
+
+    def take(self, source: Source, known: Fingerprint) -> None:
+        """For a source whose files are not at hand."""
+        self._taken[source.file, source.path] = known
+        content = _Content(known.content_hash or "", known.content_bytes or 0, known.checksum)
+        self._own[source.file] = self._settled[source.file] = content
 
     def learn(self, stored: Iterable[StoredSource]) -> None:
         for row in stored:
@@ -49,6 +56,8 @@ class Fingerprints:
                 ] = None
 
     def of(self, source: Source) -> Fingerprint:
+        if known := self._taken.get((source.file, source.path)):
+            return known
         if not source.read:
             return Fingerprint(short_hash(source.format, source.size))
         context = [file for _, files in sorted(source.context.items()) for file in files]

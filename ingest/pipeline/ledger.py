@@ -33,6 +33,8 @@ class Job:
     belonging: Belonging
     is_among_others: bool = False
     """Then what the user says is meant for the new jobs, and a stored one stays as it is."""
+    lacks_objects: bool = False
+    """Then its run is incomplete, also if nothing else has changed."""
 
 
 class Ledger:
@@ -106,6 +108,8 @@ class Ledger:
 
     def close(self, unchanged: list[int], *, lacks_files: bool) -> None:
         """`unchanged` are the sources whose files are as they were loaded, so that no failure stands against them."""
+        if self._job.lacks_objects:
+            self.open()
         with self.store.writing() as connection:
             self.store.backend.lock(connection, "runs")
             self.hold(connection)

@@ -11,7 +11,7 @@ from profdb.db.errors import ProfdbError
 from profdb.db.settling import LOADED
 from profdb.ingest.files import InputFile
 from profdb.ingest.pipeline.belonging import seen_before
-from profdb.ingest.pipeline.fingerprints import Fingerprints
+from profdb.ingest.pipeline.fingerprints import Fingerprints, StoredSource
 from profdb.ingest.pipeline.jobs import job_numbers, seen_in
 from profdb.ingest.pipeline.ledger import Ledger
 from profdb.ingest.pipeline.report import IngestReport, SourceReport
@@ -101,12 +101,19 @@ class Ingest:
                 tellings.setdefault(source.fact or place, []).append(source)
         return [sorted(telling, key=lambda source: source.coarseness) for telling in tellings.values()]
 
+    def to_read(self) -> list[Source]:
+        return [telling[0] for telling in self._tellings() if not self._stored_as_it_is(telling[0])]
+
+    def _stored_as_it_is(self, source: Source) -> StoredSource | None:
+        options = self._options
+        same = self._loaded_before and self._loaded_before.get((source.path, self._fingerprints.of(source).whole))
+        if not same or options.force or (options.strict and same.status == "partial"):
+            return None
+        return None if same.slices and not same.has_events and options.restores and not options.rollups_only else same
+
     def _is_unchanged(self, telling: Telling) -> bool:
         source = telling[0]
-        same = self._loaded_before and self._loaded_before.get((source.path, self._fingerprints.of(source).whole))
-        if not same or self._options.force or (self._options.strict and same.status == "partial"):
-            return False
-        if same.slices and not same.has_events and self._options.restores and not self._options.rollups_only:
+        if not (same := self._stored_as_it_is(source)):
             return False
         self._unchanged.append(same.id)
         self._reports.append(SourceReport(source.path, source.format, same.rank, "unchanged", same.slices))

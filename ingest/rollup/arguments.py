@@ -133,7 +133,7 @@ def _whole(args: dict[str, Any]) -> Signature:
         types=_listed(args.get("Input type") or args.get("Input Data Types")),
         values=_listed(args.get("Concrete Inputs")),
         stack=text("Call stack"),
-        shapes=text("Input Dims"),
+        shapes=(text("Input Dims") or "").replace("\r\n", "") or None,
         scope=scopes[0] if scopes else None,
         outputs=text("Output Shapes"),
         output_types=text("Output Data Types"),

@@ -221,6 +221,15 @@ def _jobs() -> None:
         op.add_column("source", column)
     for name in ("content_hash", "head_hash"):
         op.create_index(f"ix_source_{name}", "source", [name])
+    op.create_table(
+        "fetched",
+        _required("key", sa.Text()),
+        _required("run_id", sa.Integer()),
+        _required("sources", sa.Text()),
+        sa.ForeignKeyConstraint(["run_id"], ["run.id"], name="fk_fetched_run_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("key", name="pk_fetched"),
+    )
+    op.create_index("ix_fetched_run_id", "fetched", ["run_id"])
 
 
 def _origin() -> sa.Column[str]:

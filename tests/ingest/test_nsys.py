@@ -34,9 +34,7 @@ def test_a_schema_that_is_not_text_is_a_message(lite, tmp_path):
     ("name", "way_out"),
     [
         ("job.nsys-rep", "nsys export --type sqlite job.nsys-rep"),
-        ("ascend_pytorch_profiler_0.db", "ExportType.Text"),
         ("results.stats.csv", "rocprof"),
-        ("job.pftrace", "traceconv"),
         ("snapshot.pickle", "never opened"),
     ],
 )

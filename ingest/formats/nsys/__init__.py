@@ -1,6 +1,5 @@
 """Nsight Systems' SQLite exports. Each process that uses a GPU is a source, and a rank."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 

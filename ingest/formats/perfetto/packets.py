@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,16 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_UNPACKERS = {"compressed_packets": zlib.decompressobj, "zstd_compressed_packets": zstd.ZstdDecompressor}
+_UNPACKERS: dict[str, Any] = {
+    "compressed_packets": zlib.decompressobj,
+    "zstd_compressed_packets": zstd.ZstdDecompressor,
+}
 _PACKET_KEY = 0x0A
 
 
 def split(content: bytes) -> tuple[list[int], str | None]:
     """Where each whole packet ends, and why what follows is none, unless it may be the start of one."""
-    ends, at, size = [], 0, len(content)
+    ends, at, size = list[int](), 0, len(content)
     while at + 1 < size and content[at] == _PACKET_KEY:
         length = content[at + 1]
         if length < 0x80:

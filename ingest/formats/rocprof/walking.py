@@ -95,7 +95,7 @@ class Walker:
             comma = self._text.rfind(b",", self._at, end)
             if comma > 0 and not self._text[comma + 1 : end].strip():
                 try:
-                    found = decode(b"[%b]" % memoryview(self._text)[self._at : comma])
+                    found = decode(b"".join((b"[", memoryview(self._text)[self._at : comma], b"]")))
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                     break
                 self._at = comma

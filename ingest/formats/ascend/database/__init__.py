@@ -31,20 +31,21 @@ def sources(file: InputFile) -> Iterator[Source]:
     if file.compressed:
         yield Source(FORMAT, [file], status="unsupported", reason=databases.COMPRESSED)
         return
-    present, process, rank = None, None, None
+    present = process = rank = host = None
     # The reader meets the same fault, and reports it.
     with suppress(*databases.FAULTS), closing(databases.connect(file.location)) as connection:
         present = databases.tables(connection)
-        rank = timeline.rank_in(connection)
+        rank, host = timeline.rank_in(connection), timeline.host_in(connection)
         for table in filter(present.__contains__, ("CANN_API", "PYTORCH_API")):
             for pid, start in connection.execute(f"SELECT globalTid >> 32, startNs + 0 FROM {table} LIMIT 1"):
                 process = Process(int(pid), int(start), rank=rank) if 0 < start < 2**62 else None
     if named := MAIN.fullmatch(file.name):
         rank = int(named[1]) if rank is None and named[1] else rank
-        yield Source(FORMAT, [file], timeline.read, fact=f"npu {file.folder}", coarseness=1, rank=rank, process=process)
+        fact = f"npu {file.folder}"
+        yield Source(FORMAT, [file], timeline.read, fact=fact, coarseness=1, rank=rank, host=host, process=process)
     for name, (tables, read) in _PARTS.items():
         if present and present.intersection(tables):
             path, fact = f"{file.path}#{name.partition('.')[2]}", fact_of(name, file.folder)
-            yield Source(name, [file], read, path=path, fact=fact, coarseness=1, rank=rank)
+            yield Source(name, [file], read, path=path, fact=fact, coarseness=1, rank=rank, host=host)
     if not named and not present:
         yield Source("torch_npu.communication", [file], details.read_communication)

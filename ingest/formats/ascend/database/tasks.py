@@ -33,6 +33,7 @@ class Tasks:
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._sites: dict[tuple[object, ...], int] = {}
         self._counters: dict[str, Lookup] = {}
+        self._types = dict(export.rows("ENUM_HCCL_DATA_TYPE", "id", "name"))
         self._flow_site = cache(self._new_flow_site)
 
     def read(self) -> None:
@@ -55,7 +56,6 @@ class Tasks:
             self._add(batch)
         devices = {track.device for track in recording.tracks} - {None}
         recording.facts.device = devices.pop() if len(devices) == 1 else None
-        self._types = dict(export.rows("ENUM_HCCL_DATA_TYPE", "id", "name"))
         shared = export.optional("COMMUNICATION_OP", "deviceId", "opType", "groupName", "dataType", "count", "algType")
         for batch in export.batches("COMMUNICATION_OP", _NUMBERS, ["opName", *shared], self._collective):
             self._add(batch)

@@ -2,7 +2,9 @@
 
 import re
 import sqlite3
+import sys
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -26,19 +28,24 @@ def rank_in(connection: sqlite3.Connection) -> int | None:
     return ranks[0] if len(ranks) == 1 and type(ranks[0]) is int and 0 <= ranks[0] < 2**31 else None
 
 
+def host_in(connection: sqlite3.Connection) -> str | None:
+    if "HOST_INFO" not in databases.tables(connection):
+        return None
+    return next((name for (name,) in connection.execute("SELECT hostName FROM HOST_INFO") if type(name) is str), None)
+
+
 def read(source: Source, recording: Recording) -> None:
     with opened(source, recording) as export:
         if not export.tables & {"TASK", "CANN_API", "PYTORCH_API"}:
             raise ValueError("it has none of the tables TASK, CANN_API and PYTORCH_API")
         facts = recording.facts
-        facts.host = next((export.text(name) for (name,) in export.rows("HOST_INFO", "hostName")), None)
         facts.device_model = next((export.text(name) for (name,) in export.rows("NPU_INFO", "name")), None)
         Tasks(export, _Host(export).read()).read()
         if recording.options.step_marker is None and not any(site.marks_step for site in recording.sites):
             for number, start, end in export.rows("STEP_TIME", "id", "startNs", "endNs"):
                 start, end = scaled(start, 0), None if end is None else scaled(end, 0)
-                is_open = end is None or end < start
-                recording.steps[scaled(number, 0)] = Step(start, None if is_open else end - start, partial=is_open)
+                dur = None if end is None or end < start else end - start
+                recording.steps[scaled(number, 0)] = Step(start, dur, partial=dur is None)
 
 
 class _Host:
@@ -46,8 +53,7 @@ class _Host:
         self._export, self._recording = export, export.recording
         self._sites: dict[tuple[int, str, str], int] = {}
         self._launches = Lookup(self._recording.folder / "launches", "start_ns", "track")
-        self._stacks: dict[int, int] = {}
-        self._stack_texts: dict[str, int] = {}
+        self._stacks: dict[int, str] = {}
 
     def read(self) -> Lookup:
         """Returns when and on which track each connection to a task was launched."""
@@ -81,10 +87,9 @@ class _Host:
         self._read_stacks()
         described = lru_cache(100_000)(self._operator)
 
-        def describe(*values: object) -> dict[str, int]:
-            return described(*values[:-1], self._stacks.get(values[-1]))  # type: ignore[arg-type]
+        def describe(*values: Any) -> dict[str, int]:
+            return described(*values[:-1], self._stacks.get(values[-1]))
 
-        self._texts = list(self._stack_texts)
         for batch in export.batches("PYTORCH_API", numbers, ["globalTid", "name", kind, *others, stack], describe):
             links: Columns = {name: batch.pop(name) for name in ("connection", "track", "is_operator")}
             links = take(links | batch, (links["connection"] != NULL) & (links["is_operator"] > 0))
@@ -101,7 +106,7 @@ class _Host:
 
         def keep() -> None:
             if last is not None:
-                self._stacks[last] = self._stack_texts.setdefault(";\r\n".join(frames), len(self._stack_texts))
+                self._stacks[last] = sys.intern(";\r\n".join(frames))
 
         for chain, frame in export.rows("PYTORCH_CALLCHAINS", "id", "stack", rest="ORDER BY id, stackDepth"):
             if chain != last:
@@ -111,14 +116,13 @@ class _Host:
         keep()
 
     def _operator(
-        self, thread: int, name: int, kind: int, forward_thread: int, types: int, shapes: int, stack: int | None
+        self, thread: int, name: int, kind: int, forward_thread: int, types: int, shapes: int, stack: str | None
     ) -> dict[str, int]:
         settings, inputs = self._recording.settings, [self._export.text(types), self._export.text(shapes)]
         # Some versions write each into the other's column.
         if re.search("[a-zA-Z]", inputs[1] or "") and not re.search("[a-zA-Z]", inputs[0] or ""):
             inputs.reverse()
-        args = {"Fwd thread id": forward_thread, "Input type": inputs[0], "Input Dims": inputs[1]}
-        args["Call stack"] = None if stack is None else self._texts[stack]
+        args = {"Fwd thread id": forward_thread, "Input type": inputs[0], "Input Dims": inputs[1], "Call stack": stack}
         found = self._site(thread, _API_KINDS.get(kind, "cpu_op"), name)
         found["arg_set"] = self._recording.arg_set({key: value for key, value in args.items() if value is not None})
         if _API_KINDS.get(kind) == "python_function":

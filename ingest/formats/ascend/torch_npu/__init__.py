@@ -84,8 +84,10 @@ def _sources(inventory: Inventory, folder: PurePosixPath, files: dict[str, Input
                 Source("torch_npu.raw", raw, reason=f"it and {len(raw) - 1} files more are the same capture again")
             )
     rank = next((source.rank for source in found if source.rank is not None), None) if rank is None else rank
+    # The text export names no host, and its sources keep the one that they have without a database beside them.
+    host = None if files.keys() & _READERS.keys() else next((source.host for source in found if source.host), None)
     for source in found:
-        source.rank = rank
+        source.rank, source.host = rank, host
         if source.format == database.FORMAT and "trace_view.json" in files:
             source.process = None
         for file in source.files:
