@@ -68,7 +68,7 @@ def write_json(folder: Path, count: int, *, host: bool = True) -> None:
         },
         "kernel_symbols": [{"kernel_id": n, "formatted_kernel_name": name} for n, name in enumerate(NAMES)],
     }
-    ends = {"src_agent_id": {"handle": 1}, "dst_agent_id": {"handle": 2}, "stream_id": {"handle": 1}}
+    ends: dict[str, Any] = {"src_agent_id": {"handle": 1}, "dst_agent_id": {"handle": 2}, "stream_id": {"handle": 1}}
     records: dict[str, Iterator[dict[str, Any]]] = {
         "kernel_dispatch": dispatches(),
         "hip_api": (record(1, *call[2:]) for call in calls if call[0] != _MARKER),

@@ -4,15 +4,17 @@ import json
 import math
 import struct
 import tempfile
+import zlib
 from functools import cache
 from pathlib import Path
 
 from inputs import span, write
 
+from profdb.ingest.formats.perfetto.schema import TracePacket
 from profdb.ingest.formats.tensorflow.records import framed
 from profdb.ingest.formats.tensorflow.schema import message
 from profdb.ingest.reader import wire
-from profdb.samples import ascend, npu, nsys, pytorch
+from profdb.samples import ascend, npu, npu_database, nsys, pytorch, rocprof
 
 OUTPUT = "worker_ascend_pt/ASCEND_PROFILER_OUTPUT"
 T0 = 1_790_000_000_000_000
@@ -217,6 +219,39 @@ def tensorflow():
     }
 
 
+def perfetto():
+    clocks = [{"clock_id": 6, "timestamp": 1000}, {"clock_id": 64, "timestamp": 1, "is_incremental": True}]
+    names = {"event_names": [{"iid": 1, "name": b"op"}], "debug_annotation_names": [{"iid": 1, "name": b"correlation"}]}
+    notes = [{"name_iid": 1, "int_value": 4}, {"name": b"d", "dict_entries": [{"name": b"s", "string_value": b"x"}]}]
+    events = [
+        {"type": 1, "name_iid": 1, "debug_annotations": notes, "flow_ids": [7]},
+        {"type": 3, "name": b"mark", "terminating_flow_ids": [7]},
+        {"type": 4, "track_uuid": 3, "counter_value": 5},
+        {"type": 2},
+        {"name": b"old", "legacy_event": {"phase": ord("X"), "duration_us": 2, "tid_override": 9}},
+    ]
+    defaults = {"timestamp_clock_id": 64, "track_event_defaults": {"track_uuid": 2}}
+    packets = [
+        {"track_descriptor": {"uuid": 2, "thread": {"pid": 1, "tid": 2, "thread_name": b"main"}}},
+        {"track_descriptor": {"uuid": 3, "parent_uuid": 2, "name": b"bytes", "counter": {"is_incremental": True}}},
+        {
+            "sequence_flags": 1,
+            "clock_snapshot": {"clocks": clocks},
+            "trace_packet_defaults": defaults,
+            "interned_data": names,
+        },
+        *({"timestamp": 10, "sequence_flags": 2, "track_event": event} for event in events),
+    ]
+    framed_packets = [field(1, TracePacket(trusted_packet_sequence_id=1, **p).SerializeToString()) for p in packets]
+    packed = TracePacket(compressed_packets=zlib.compress(b"".join(framed_packets[3:]))).SerializeToString()
+    return {"trace.pftrace": b"".join(framed_packets) + field(1, packed)}
+
+
+def _rocprof(folder):
+    for write_form in (rocprof.write_json, rocprof.write_csv, rocprof.write_rocpd):
+        write_form(folder / write_form.__name__.removeprefix("write_"), 5)
+
+
 def _written(fill):
     with tempfile.TemporaryDirectory() as name:
         fill(Path(name))
@@ -245,6 +280,9 @@ FAMILIES = {
     "npu": lambda: torch_npu() | _written(lambda f: npu.write_kernel_table(f / "op_summary_1.csv", 5)),
     "nsys": lambda: _written(lambda f: nsys.write_export(f / "report.sqlite", 20, processes=2, ranges=True)),
     "tensorflow": tensorflow,
+    "rocprof": lambda: _written(_rocprof),
+    "npu-db": lambda: _written(lambda folder: npu_database.write_export(folder, 5)),
+    "perfetto": perfetto,
 }
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ class ObjectStore:
         try:
             import fsspec
 
-            self._system = fsspec.filesystem(self._protocol, use_listings_cache=False, **self._settings(fsspec))
+            fresh = {"use_listings_cache": False, "skip_instance_cache": True}
+            self._system = fsspec.filesystem(self._protocol, **fresh, **self._settings(fsspec))
         except ImportError as error:
             extra = "s3" if self._protocol in ("s3", "s3a") else "stores"
             raise UsageError(f"{self._protocol}:// needs profdb's extra: pip install '.[{extra}]' ({error})") from None
@@ -82,7 +84,7 @@ class ObjectStore:
                 if facts["type"] == "file" and not name.endswith("/") and not is_hidden:
                     found[url + inside] = facts
         folders = [(url.rpartition("/")[0] if url in found else url).split("/") for url in self.urls]
-        root = len(os.path.commonprefix(folders))
+        root = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
         objects = [_described(url, "/".join(url.split("/")[root:]), facts) for url, facts in found.items()]
         return sorted(objects, key=lambda stored: natural_order(stored.path))
 

@@ -37,7 +37,7 @@ def ingest(
     with scratch_folder() as scratch:
         if not any(map(is_url, paths)):
             return _Start(store, on_disk(store, paths, options, scratch), options, scratch).load(progress)
-        fetching = Fetching(store, list(map(os.fspath, paths)), options, scratch)
+        fetching = Fetching(store, [os.fspath(path) for path in paths], options, scratch)
         while needed := (start := _Start(store, fetching.found(), options, scratch)).stand_ins_to_read():
             fetching.forget(needed)
         report = start.load(progress)

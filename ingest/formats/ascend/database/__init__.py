@@ -45,7 +45,7 @@ def sources(file: InputFile) -> Iterator[Source]:
         yield Source(FORMAT, [file], timeline.read, fact=fact, coarseness=1, rank=rank, host=host, process=process)
     for name, (tables, read) in _PARTS.items():
         if present and present.intersection(tables):
-            path, fact = f"{file.path}#{name.partition('.')[2]}", fact_of(name, file.folder)
-            yield Source(name, [file], read, path=path, fact=fact, coarseness=1, rank=rank, host=host)
+            path, same = f"{file.path}#{name.partition('.')[2]}", fact_of(name, file.folder)
+            yield Source(name, [file], read, path=path, fact=same, coarseness=1, rank=rank, host=host)
     if not named and not present:
         yield Source("torch_npu.communication", [file], details.read_communication)
