@@ -99,7 +99,7 @@ class ObjectStore:
             try:
                 with _explained(stored.url):
                     if size < stored.size:
-                        location.write_bytes(self._system.cat_file(stored.url, 0, size))
+                        location.write_bytes(self._system.cat_file(stored.url, start=0, end=size))
                     else:
                         self._system.get_file(stored.url, str(location))
                     if (read := location.stat().st_size) != size:

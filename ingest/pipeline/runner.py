@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from profdb.db.errors import ProfdbError
@@ -59,7 +59,7 @@ class Ingest:
         """Returns those of the files in no known format that the run never had."""
         ledger, whole, dry_run = self._ledger, self._whole, self._options.dry_run
         formats = {row.origin: row.format for row in ledger.earlier if row.status in LOADED}
-        changed = [telling for telling in self._tellings() if not self._is_unchanged(telling)]
+        changed = [telling for telling in self._tellings.values() if not self._is_unchanged(telling)]
         if dry_run:
             for telling in changed:
                 self._report(telling[0], Staged(status="found"))
@@ -94,15 +94,16 @@ class Ingest:
                 "Without --run, each job gets a run of its own."
             )
 
-    def _tellings(self) -> list[Telling]:
+    @cached_property
+    def _tellings(self) -> dict[object, Telling]:
         tellings: dict[object, Telling] = {}
         for place, source in enumerate(self._sources):
             if source.read:
                 tellings.setdefault(source.fact or place, []).append(source)
-        return [sorted(telling, key=lambda source: source.coarseness) for telling in tellings.values()]
+        return {fact: sorted(telling, key=lambda source: source.coarseness) for fact, telling in tellings.items()}
 
     def to_read(self) -> list[Source]:
-        return [telling[0] for telling in self._tellings() if not self._stored_as_it_is(telling[0])]
+        return [telling[0] for telling in self._tellings.values() if not self._stored_as_it_is(telling[0])]
 
     def _stored_as_it_is(self, source: Source) -> StoredSource | None:
         options = self._options
@@ -183,7 +184,8 @@ class Ingest:
         self._progress(self._done, self._total, telling[0].path)
 
     def _store(self, source: Source, staged: Staged) -> None:
-        store = partial(store_source, self._ledger, source, self._fingerprints.of(source))
+        forms = self._tellings.get(source.fact, []) if source.fact else []
+        store = partial(store_source, self._ledger, source, self._fingerprints.of(source), forms)
         try:
             self._reports.append(store(staged))
         except READING_ERRORS as error:

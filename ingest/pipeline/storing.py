@@ -1,5 +1,6 @@
 """Stores one source in one transaction, in place of its earlier version and of coarser tellings of its fact."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -38,12 +39,15 @@ def rank_of(source: Source, staged: Staged, options: Options) -> int | None:
     return None if rank is None else rank + options.rank_offset
 
 
-def store_source(ledger: Ledger, source: Source, fingerprint: Fingerprint, staged: Staged) -> SourceReport:
+def store_source(
+    ledger: Ledger, source: Source, fingerprint: Fingerprint, forms: Sequence[Source], staged: Staged
+) -> SourceReport:
+    """`forms` are the sources of this ingest that tell the same fact."""
     ledger.open()
     with ledger.store.writing() as connection:
         reserved = ledger.store.backend.reserve_source_id(connection)
     with ledger.store.writing() as connection:
-        return _Transaction(ledger, connection, source, fingerprint, staged).run(reserved)
+        return _Transaction(ledger, connection, source, fingerprint, staged).run(reserved, forms)
 
 
 class _Transaction:
@@ -56,14 +60,17 @@ class _Transaction:
         self._staged = staged
         self._row = _describe(ledger, source, fingerprint, staged)
 
-    def run(self, reserved_id: int | None) -> SourceReport:
+    def run(self, reserved_id: int | None, forms: Sequence[Source]) -> SourceReport:
         source, row, store = self._source, self._row, self._ledger.store
         self._ledger.hold(self._connection)
         store.backend.lock(self._connection, f"{row['run_id']} {row['rank']} {source.fact or source.path}")
         related = self._related()
         versions = [stored for stored in related if self._is_version(stored)]
         loaded = [stored for stored in related if stored.status in LOADED and stored.rank == row["rank"]]
-        rivals = [s for s in loaded if s not in versions and s.fact and (s.fact, s.host) == (source.fact, row["host"])]
+        # One form of a capture may name its host while another does not.
+        beside = {(form.origin, form.size, form.file.head_hash) for form in forms}
+        of_host = [s for s in loaded if s.host == row["host"] or (s.origin, s.size_bytes, s.head_hash) in beside]
+        rivals = [s for s in of_host if s not in versions and s.fact and s.fact == source.fact]
         twins = [stored for stored in loaded if stored.fingerprint == row["fingerprint"]]
         if self._ledger.options.force:
             twins = [stored for stored in twins if stored not in versions]

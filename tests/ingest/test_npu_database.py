@@ -18,21 +18,26 @@ def test_kernels_come_with_their_operators_steps_shapes_and_memory(db, tmp_path)
     made = [
         (k.start_ns, k.end_ns - k.start_ns, (k.id - 1) // kernels.PER_STEP, "aten::mm") for k in kernels.kernels(COUNT)
     ]
-    stored = "select start_ns, dur_ns, step, launched_by from v_slice where kind = 'aicore' and rank = 1 order by 1"
+    stored = "select start_ns, dur_ns, step, launched_by from v_slice where kind = 'kernel' and rank = 1 order by 1"
     assert rows(db, stored) == made
-    assert rows(db, "select distinct input_shapes from v_op_shape where kind = 'aicore'") == [("32,512;512,64",)]
+    assert rows(db, "select distinct shapes from v_op_shape where kind = 'kernel'") == [("32,512;512,64",)]
     assert rows(db, "select rank, max(allocated_bytes) from v_memory_sample group by 1 order by 1") == [
         (0, 4096),
         (1, 4096),
     ]
 
 
-def test_beside_a_text_export_it_counts_once(lite, tmp_path):
-    write_files(tmp_path, {path: content for path, content in specimen("npu").items() if "ascend_pt" in path})
-    lite.ingest(tmp_path, run="text")
-    npu_database.write_export(tmp_path / OUTPUT, COUNT, rank=3)
-    report = lite.ingest(tmp_path, run="both")
-    assert {source.action for source in report.sources if ".db" in source.path} == {"skipped"}
+@pytest.mark.parametrize("first", ["text", "database"])
+def test_beside_a_text_export_it_counts_once_whichever_came_first(lite, tmp_path, first):
+    text = {path: content for path, content in specimen("npu").items() if "ascend_pt" in path}
+    write_files(tmp_path / "alone", text)
+    lite.ingest(tmp_path / "alone", run="alone")
+    for form in sorted(["text", "database"], key=lambda form: form != first):
+        if form == "text":
+            write_files(tmp_path / "both", text)
+        else:
+            npu_database.write_export(tmp_path / "both" / OUTPUT, COUNT, rank=3)
+        assert lite.ingest(tmp_path / "both", run="both").ok
     for view in ("v_slice", "v_memory_sample"):
         assert len({count for (count,) in rows(lite, f"select count(*) from {view} group by run")}) == 1
 
@@ -60,5 +65,9 @@ def test_real_steps_split_as_in_the_vendors_own_table(lite, corpus, rank):
         ((computing, exposed),) = theirs.execute("SELECT computing, communication_not_overlapped FROM StepTraceTime")
     assert lite.ingest(folder).ok
     assert "rank_conflict" not in problems(lite)
-    assert value(lite, "select compute_ns from v_step_breakdown where step is not null") == pytest.approx(computing * 1000, abs=5)
-    assert value(lite, "select exposed_communication_ns from v_step_breakdown where step is not null") == pytest.approx(exposed * 1000, abs=5)
+    assert value(lite, "select compute_ns from v_step_breakdown where step is not null") == pytest.approx(
+        computing * 1000, abs=5
+    )
+    assert value(lite, "select exposed_communication_ns from v_step_breakdown where step is not null") == pytest.approx(
+        exposed * 1000, abs=5
+    )

@@ -24,7 +24,9 @@ def test_each_form_gives_the_kernels_with_their_launches_steps_and_gpu(db, tmp_p
     assert rows(db, "select name, start_ns, dur_ns, step from v_slice where kind = 'kernel' order by 2") == made
     assert rows(db, "select name, dur_ns from v_slice where kind = 'gpu_memcpy'") == [("Memcpy HtoD", 6000)]
     assert value(db, "select count(*) from v_launch") == COUNT
-    assert rows(db, "select format, device_model from v_source join v_rank using (run, rank)") == [(f"rocprof.{form}", rocprof.MODEL)]
+    assert rows(db, "select format, device_model from v_source join v_rank using (run, rank)") == [
+        (f"rocprof.{form}", rocprof.MODEL)
+    ]
     assert not db.sql("select * from v_setting where value like '%secret%'").rows
 
 

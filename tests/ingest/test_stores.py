@@ -28,7 +28,9 @@ class Bucket:
 
     def __call__(self, environ, respond):
         key = unquote(environ["PATH_INFO"]).split("/", 2)[2:]
-        self.requests.append((environ["REQUEST_METHOD"], "".join(key), environ["QUERY_STRING"]))
+        self.requests.append(
+            (environ["REQUEST_METHOD"], "".join(key), environ.get("HTTP_RANGE") or environ["QUERY_STRING"])
+        )
         if self.refused.intersection(key):
             respond("403 Forbidden", [("Content-Type", "application/xml")])
             return [f"<Error><Code>AccessDenied</Code><Message>not with {SECRET}</Message></Error>".encode()]
@@ -114,7 +116,7 @@ def test_what_is_remembered_is_fetched_when_its_rows_are_needed(lite, bucket, tm
     if how == "deleted":
         lite.delete("job")
     if how == "pruned":
-        lite.prune(keep=0)
+        lite.prune(keep_last=0)
         assert value(lite, "select count(*) from v_slice") == 0
     report = lite.ingest(url, force=how == "force", run="other" if how == "another run" else None)
     assert report.ok
@@ -131,13 +133,13 @@ def test_a_failed_read_leaves_the_run_for_the_same_command_to_finish(cli, url, d
     command = ("ingest", bucket.upload(job(tmp_path / "in"), "job"), "--db", url)
     bucket.refused = {"job/rank1.json"}
     failed = cli(*command)
-    assert (failed.status, rows(db, "select run, state from v_run")) == (1, [("job", "incomplete")])
+    assert (failed.status, rows(db, "select run, status from v_run")) == (1, [("job", "incomplete")])
     assert "job/rank1.json" in failed.out + failed.err
     assert SECRET not in failed.out + failed.err + json.dumps(everything(db))
     bucket.refused = set()
     bucket.fetched()
     assert cli(*command).status == 0
-    assert (rows(db, "select run, state from v_run"), bucket.fetched()) == ([("job", "complete")], {"job/rank1.json"})
+    assert (rows(db, "select run, status from v_run"), bucket.fetched()) == ([("job", "complete")], {"job/rank1.json"})
 
 
 def test_each_makes_a_run_of_every_folder_and_archive(cli, bucket, tmp_path):
@@ -148,7 +150,7 @@ def test_each_makes_a_run_of_every_folder_and_archive(cli, bucket, tmp_path):
     for fetched in ({"runs/monday/rank0.json", "runs/monday/rank1.json", "runs/tuesday.zip"}, set()):
         assert cli("ingest", f"s3://{bucket.name}/runs", "--each").status == 0
         assert bucket.fetched() == fetched
-    assert {run["run"] for run in json.loads(cli("runs", "--format", "json").out)["rows"]} == {"monday", "tuesday"}
+    assert {run["run"] for run in json.loads(cli("runs", "--format", "json").out)} == {"monday", "tuesday"}
 
 
 def test_a_key_is_never_a_path_on_this_disk(lite, tmp_path):
@@ -158,15 +160,13 @@ def test_a_key_is_never_a_path_on_this_disk(lite, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["t.json"]
 
 
-def test_of_a_large_unknown_object_only_the_head_is_fetched(lite, bucket, tmp_path, monkeypatch):
+def test_of_a_large_unknown_object_only_the_head_is_fetched(lite, bucket, tmp_path):
     url = bucket.upload(job(tmp_path), "job")
     bucket.put("job/samples.dat", bytes(3 << 20))
-    whole = []
-    system = fsspec.get_filesystem_class("s3")
-    get_file = system._get_file
-    monkeypatch.setattr(system, "_get_file", lambda self, key, *rest: whole.append(key) or get_file(self, key, *rest))
-    assert lite.ingest(url).ignored == ["samples.dat"]
-    assert sorted(whole) == [f"{url}rank0.json", f"{url}rank1.json"]
+    bucket.requests = []
+    report = lite.ingest(url)
+    assert (report.unreadable, report.ignored) == ([], ["samples.dat"])
+    assert [asked for _, key, asked in bucket.requests if key == "job/samples.dat"] == [f"bytes=0-{2**20 - 1}"]
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ class Export:
 
     def rows(self, table: str, *columns: str, rest: str = "") -> Iterator[tuple[Any, ...]]:
         """None if the table is absent, as each is that was not profiled."""
-        if table in self.tables:
-            yield from self.connection.execute(f"SELECT {', '.join(columns)} FROM {table} {rest}")
+        query = f"SELECT {', '.join(columns)} FROM {table} {rest}"
+        return self.connection.execute(query) if table in self.tables else iter(())
 
     def optional(self, table: str, *columns: str) -> list[str]:
         """NULL for each column that this version lacks. Of `a|b`, the first that it has."""
