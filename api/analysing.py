@@ -19,9 +19,10 @@ class Analysing(Session):
     def diagnose(self, run: str, *, rank: Rank = None, step: Step = None) -> "list[profdb.Finding]":
         """What is wrong with a run, the most important first."""
         from profdb.queries.analyses.diagnosis import diagnose
+        from profdb.queries.results import Listed
 
         with self._scope(run, rank, step) as scope:
-            return diagnose(scope)
+            return Listed(profdb.Finding, diagnose(scope))
 
     @analysis("latest --step 3")
     def breakdown(
@@ -62,6 +63,25 @@ class Analysing(Session):
 
         with self._scope(run, rank, None, phase) as scope:
             return functions(scope, max(0, top))
+
+    @analysis(None)
+    def flame(
+        self,
+        run: str,
+        *,
+        rank: Annotated[int | None, "By default the first, or the one whose step changed most."] = None,
+        phase: Phase = None,
+        side: Annotated[str | None, "host or device. By default the device, if there is one."] = None,
+        base: Annotated[str | None, "A run to compare with."] = None,
+    ) -> "profdb.Flame":
+        """The code paths of one rank as a flame graph."""
+        from dataclasses import replace
+
+        from profdb.queries.analyses.flame import flame
+        from profdb.queries.runs import resolve
+
+        with self._scope(run, rank, None, phase) as scope:
+            return flame(scope, side, None if base is None else replace(scope, run=resolve(scope.connection, base)))
 
     @analysis("latest")
     def idle(
@@ -178,6 +198,24 @@ class Analysing(Session):
 
         with self._scope(run, rank) as scope:
             return window(scope, start_ns, end_ns, pixels)
+
+    @analysis(None)
+    def locate(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        step: Annotated[int | None, "Find this step."] = None,
+        name: Annotated[str | None, "Find a slice with this in its name; with a kind, the whole name or key."] = None,
+        kind: Annotated[str | None, "Only of this kind."] = None,
+        after: Annotated[int | None, "Go on from the slice with this id."] = None,
+        backwards: Annotated[bool, "Go back from it."] = False,
+    ) -> "profdb.Place":
+        """Where a step, or the next slice of some name, lies on the timeline."""
+        from profdb.queries.analyses.places import locate
+
+        with self._scope(run, rank, step) as scope:
+            return locate(scope, name, kind, after, backwards=backwards)
 
     @analysis(
         "latest --subgraph Gradients --detail",

@@ -9,6 +9,7 @@ from profdb.exporting import Exporting
 from profdb.ingest.pipeline.rebuilding import Rebuilt, rebuild
 from profdb.ingesting import Ingesting
 from profdb.queries import runs, search, sql, summary
+from profdb.queries.results import Listed
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run, RunFilter
 from profdb.session import PathLike
@@ -51,10 +52,22 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         until: datetime | None = None,
         limit: int | None = None,
         offset: int = 0,
-    ) -> list[Run]:
+    ) -> Listed[Run]:
         """The runs, newest first."""
         with self._store.reading() as connection:
-            return runs.list_runs(connection, RunFilter(workload, labels, since, until), limit, offset)
+            return Listed(Run, runs.list_runs(connection, RunFilter(workload, labels, since, until), limit, offset))
+
+    def count_runs(
+        self,
+        *,
+        workload: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> int:
+        """How many `runs` would list."""
+        with self._store.reading() as connection:
+            return runs.count_runs(connection, RunFilter(workload, labels, since, until))
 
     def get(self, run: str) -> Run:
         """One run, as `runs` lists it."""
@@ -105,7 +118,7 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         page: int | None = None,
         condition: Any = _NO_CONDITION,
     ) -> Rows:
-        """Filter, sort and page a table, by default `op_stat`. Pages count from 0."""
+        """Filter, sort and page a table, by default `op_stat`. Pages count from 0; without a limit, all rows come."""
         filters = [where] if isinstance(where, str) else where
         checked = search.parse(
             {} if condition is _NO_CONDITION else condition, table, filters, sort, ascending, limit, page
@@ -118,6 +131,6 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         """The searchable tables, or the columns of one."""
         return search.describe(table)
 
-    def sql(self, query: str) -> Rows:
-        """Run one statement that only reads."""
-        return sql.run_sql(self._store, query)
+    def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> Rows:
+        """Run one statement that only reads. Each `:name` in it takes that parameter, on either database."""
+        return sql.run_sql(self._store, query, parameters or {})

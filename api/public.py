@@ -30,9 +30,11 @@ from profdb.queries.analyses.code import Code, Modules
 from profdb.queries.analyses.collectives import Collectives
 from profdb.queries.analyses.critical import CriticalPath
 from profdb.queries.analyses.findings import Finding
+from profdb.queries.analyses.flame import Flame
 from profdb.queries.analyses.idle import Idle
 from profdb.queries.analyses.ipu import Ipu
 from profdb.queries.analyses.memory import Memory
+from profdb.queries.analyses.places import Place
 from profdb.queries.analyses.queues import Queues
 from profdb.queries.analyses.roofline import Roofline
 from profdb.queries.analyses.steps import Steps
@@ -70,6 +72,7 @@ __all__ = [
     "Exported",
     "FilterConditionError",
     "Finding",
+    "Flame",
     "Flops",
     "GroupConditionError",
     "History",
@@ -84,6 +87,7 @@ __all__ = [
     "Modules",
     "NoDatabaseError",
     "NotFoundError",
+    "Place",
     "Problem",
     "ProfdbError",
     "Pruned",

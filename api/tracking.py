@@ -28,10 +28,13 @@ class Tracking(Session):
         labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        kind: str | None = None,
+        module: str | None = None,
     ) -> History:
-        """A metric, by default the step time, or an operator over a workload's runs, with its change points."""
+        """A metric, by default the step time, an operator or a module over a workload's runs, with its changes."""
+        chosen = runs.RunFilter(workload, labels, since, until)
         with self._store.reading() as connection:
-            return history.history(connection, runs.RunFilter(workload, labels, since, until), metric, operator)
+            return history.history(connection, chosen, metric, operator, kind, module)
 
     def check(
         self,

@@ -79,13 +79,15 @@ def history(
         str | None, typer.Option(help="step_ns, idle_host_ns, flop_utilization_percent, … or one of your own.")
     ] = None,
     operator: Annotated[str | None, typer.Option(help="An operator's key, or a part that only one has.")] = None,
+    kind: Annotated[str | None, typer.Option(help="The operator's kind. [default: the one that takes longest]")] = None,
+    module: Annotated[str | None, typer.Option(help="A module's path, with * for any instance.")] = None,
     label: o.Labels = None,
     since: o.Since = None,
     until: o.Until = None,
     output: o.Output = o.Format.table,
     db: o.Db = None,
 ) -> None:
-    """A metric or an operator over a workload's runs, and where it changed.
+    """A metric, an operator or a module over a workload's runs, and where it changed.
 
     Example: profdb history resnet50 --since 90d
     """
@@ -93,7 +95,9 @@ def history(
 
     with o.connect(db) as database:
         labels, first, last = o.pairs(label, "--label"), o.moment(since), o.moment(until, end_of_day=True)
-        found = database.history(workload, metric=metric, operator=operator, labels=labels, since=first, until=last)
+        found = database.history(
+            workload, metric=metric, operator=operator, kind=kind, module=module, labels=labels, since=first, until=last
+        )
     if print_machine_readable(found, found.points, output):
         return
     values = [point.value for point in found.points]

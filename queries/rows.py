@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from profdb.db.views import Field
+from profdb.queries.results import Grid, Tabular
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(Tabular):
     """Iterating gives each row as a dict."""
 
     columns: list[str]
@@ -28,6 +29,12 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def _grids(self) -> dict[str, Grid]:
+        return {"rows": (self.columns, self.rows)}
+
+    def _facts(self) -> dict[str, Any]:
+        return ({"total": self.total} if self.total > len(self) else {}) | ({"units": self.units} if self.units else {})
 
 
 def plain(value: Any) -> Any:

@@ -132,6 +132,10 @@ def list_runs(connection: sa.Connection, chosen: RunFilter, limit: int | None = 
     ]
 
 
+def count_runs(connection: sa.Connection, chosen: RunFilter) -> int:
+    return connection.execute(sa.select(sa.func.count(_RUN.id)).where(*chosen.clauses())).scalar_one()
+
+
 def describe(connection: sa.Connection, name: str) -> Run:
     return list_runs(connection, RunFilter(names=[name]))[0]
 

@@ -1,6 +1,9 @@
 """A user's own SQL, which the database lets read and nothing else."""
 
 import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
 
 from profdb.db.errors import QueryError
 from profdb.db.names import is_storable
@@ -8,12 +11,16 @@ from profdb.db.store import Store, first_line
 from profdb.queries.rows import Rows, plain
 
 
-def run_sql(store: Store, sql: str) -> Rows:
+def run_sql(store: Store, sql: str, parameters: Mapping[str, Any]) -> Rows:
     if not sql.strip(" \t\r\n;") or not is_storable(sql):
         raise QueryError("The query is empty, or is not valid text.")
+    for name, value in parameters.items():
+        fits = is_storable(value) if isinstance(value, str) else not isinstance(value, int) or abs(value) < 2**63
+        if not fits or not isinstance(value, str | int | float | bytes | datetime | None):
+            raise QueryError(f"The parameter {name} must be text, a number, bytes, a datetime or None: {value!r:.80}")
     with store.reading() as connection:
         try:
-            columns, rows = store.backend.run_user_sql(connection, sql)
+            columns, rows = store.backend.run_user_sql(connection, sql, parameters)
         except store.backend.driver_error as error:
             if store.backend.is_timeout(error):
                 raise

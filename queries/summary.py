@@ -8,6 +8,7 @@ from profdb.db.tables import rollups, runs
 from profdb.ingest.reader.kinds import KINDS
 from profdb.queries.analyses.diagnosis import diagnose
 from profdb.queries.analyses.findings import Finding
+from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, describe
 from profdb.queries.scope import IS_LOADED, OP, SOURCE, Scope, average, grouped, is_counted
 
@@ -45,7 +46,7 @@ class ProblemSummary:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Tabular):
     run: Run
     sources: dict[str, int]
     """How many have each status."""

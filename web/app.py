@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 from fastapi import FastAPI, Request
@@ -28,8 +27,6 @@ def create_app(db: "profdb.Database", *, token: str | None = None) -> FastAPI:
     app.include_router(mindinsight.router)
     app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static"), follow_symlink=True))
-    if (uplot := find_spec("uplot")) and uplot.origin:
-        app.mount("/uplot", StaticFiles(directory=Path(uplot.origin).with_name("static")))
     for kind in (profdb.ProfdbError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(rest.WholeNames)
@@ -49,7 +46,7 @@ def _explain(request: Request, error: Exception) -> Response:
     if request.url.path.startswith(mindinsight.PREFIX):
         answer = {"error_code": mindinsight.error_code(error), "error_msg": message}
         return json_reply(answer, status if status == 503 or isinstance(error, HTTPException) else 400)
-    if request.url.path.startswith(rest.PREFIX):
+    if request.url.path.startswith((rest.PREFIX, "/timeline/")):
         return json_reply({"error": type(error).__name__, "message": message}, status)
     return pages.error_page(status, message)
 

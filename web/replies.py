@@ -51,6 +51,8 @@ def labels(given: list[str] | None) -> dict[str, str]:
     pairs = [text.partition("=") for text in given or () if text]
     if not all(equals for _, equals, _ in pairs):
         raise profdb.UsageError("A label is written KEY=VALUE.")
+    if len({key for key, *_ in pairs}) < len(set(pairs)):
+        raise profdb.UsageError("A run has one value for each label, so give each key once.")
     return {key: value for key, _, value in pairs}
 
 

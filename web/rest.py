@@ -78,14 +78,25 @@ def history(
     workload: str,
     metric: str | None = None,
     operator: str | None = None,
+    kind: str | None = None,
+    module: str | None = None,
     label: Labels = None,
     since: str | None = None,
     until: str | None = None,
 ) -> Response:
-    """A metric or an operator over a workload's runs, with its change points."""
+    """A metric, an operator or a module over a workload's runs, with its change points."""
     first, last = period(since, until)
     return json_reply(
-        db.history(workload, metric=metric, operator=operator, labels=labels(label), since=first, until=last)
+        db.history(
+            workload,
+            metric=metric,
+            operator=operator,
+            kind=kind,
+            module=module,
+            labels=labels(label),
+            since=first,
+            until=last,
+        )
     )
 
 

@@ -86,16 +86,10 @@ def idle(found: "profdb.Idle", run: str, **_: object) -> None:
 
 
 def roofline(found: "profdb.Roofline", run: str, **_: object) -> None:
-    from profdb.text import readable
+    from profdb import reports
 
-    if found.flops_per_s:
-        share, least = found.flop_utilization_percent, "at least " * found.is_partial
-        of_peak = "" if share is None else f": {share:.1f}% of the peak of {found.device}"
-        write(
-            f"Over the whole step, matrix operators reach {least}{readable('flops_per_s', found.flops_per_s)}{of_peak}."
-        )
-    if found.modelled_percent is not None:
-        write(f"{found.modelled_percent:.0f}% of the computing time is in operators whose cost is known.")
+    for line in reports.roofline_in_words(found):
+        write(line)
     columns = ["time_ns", "excess_ns", "limit", "limit_percent", "flops_per_s", "bytes_per_s"]
     headings = {"limit_percent": "of_limit_percent"}
     print_section("Operators, by their time above the limit", found.operators, ["name", *columns, "shapes"], headings)
@@ -105,13 +99,10 @@ def roofline(found: "profdb.Roofline", run: str, **_: object) -> None:
 
 
 def collectives(found: "profdb.Collectives", run: str, **_: object) -> None:
-    from profdb.text import duration
+    from profdb import reports
 
     if late := found.late:
-        write(
-            f"Rank {late.rank} comes last to {late.calls_percent:.0f}% of the calls, "
-            f"and another waits {duration(late.wait_ns)} a step for it."
-        )
+        write(reports.lateness_in_words(found) or "")
         for cause in late.doing:
             write(f"  {' '.join(cause.lines(most=1))}")
     headings = {"group_name": "group", "group_size": "ranks", "bus_bytes_per_s": "bytes_per_s"}

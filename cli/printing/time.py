@@ -22,10 +22,10 @@ def steps(found: "profdb.Steps", run: str, step: int | None, **_: object) -> Non
 
 
 def queues(found: "profdb.Queues", run: str, **_: object) -> None:
-    words = {"data_process": "the pipeline is too slow", "data_transmission": "the copy to the device is too slow"}
+    from profdb import reports
+
     for slow in found.bottlenecks:
-        place = f", at {slow.operator}" if slow.operator else ""
-        write(f"Rank {slow.rank}: {words.get(slow.stage or '', 'input keeps up')}{place}.")
+        write(reports.bottleneck_in_words(slow))
     print_section("Queues", found.queues)
     tree = [replace(op, op_type="  " * op.depth + (op.op_type or "")) for op in found.pipeline]
     print_section("Pipeline", tree, ["rank", "op_id", "op_type", "workers", "queue_use_percent", "queue_capacity"])
@@ -35,14 +35,9 @@ def queues(found: "profdb.Queues", run: str, **_: object) -> None:
 
 
 def cluster(found: "profdb.Cluster", run: str, **_: object) -> None:
-    from profdb.text import duration
+    from profdb import reports
 
-    slow = found.straggler
-    write(
-        f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
-        if slow
-        else found.unjudged or "No rank stands out."
-    )
+    write(reports.straggler_in_words(found))
     print_section("Per step", found.ranks)
     print_section("Links, per step", found.links)
 
@@ -69,6 +64,7 @@ def breakdown(found: "profdb.Breakdown", run: str, **_: object) -> None:
 
 
 def diagnose(findings: "list[profdb.Finding]", run: str, **_: object) -> None:
+    from profdb import reports
     from profdb.text import duration
 
     for number, finding in enumerate(findings, 1):
@@ -80,13 +76,11 @@ def diagnose(findings: "list[profdb.Finding]", run: str, **_: object) -> None:
         write(f"   {finding.evidence}")
         if finding.place:
             write(f"   In: {finding.place}")
-        if finding.gain_ns is not None:
-            what = "Halving it" if finding.code == "dominant_operator" else "Fixing it"
-            how = "about" if finding.gain_from == "replay" else "at most"
-            write(f"   {what} gives back {how} {duration(finding.gain_ns)}.")
+        if gain := reports.gain_in_words(finding):
+            write(f"   {gain}")
         write(f"   Try: {finding.advice}")
     if sum(finding.gain_ns is not None for finding in findings) > 1:
-        write("Each gain is for that fix alone. They overlap, and do not add up.")
+        write(reports.GAINS_OVERLAP)
     if not findings:
         write("Nothing stands out.")
 

@@ -1,7 +1,7 @@
 """What differs between the two databases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -109,7 +109,9 @@ class Backend(ABC):
         """Let these event tables take rows of every source that is stored."""
 
     @abstractmethod
-    def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+    def run_user_sql(
+        self, connection: sa.Connection, sql: str, parameters: Mapping[str, Any]
+    ) -> tuple[list[str], list[tuple[Any, ...]]]:
         """Run one statement in a reading transaction, so that the database itself refuses anything else."""
 
     @abstractmethod

@@ -1,8 +1,9 @@
 """PostgreSQL, through psycopg 3."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ _ROWS_PER_BLOCK = 16_384
 _COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _COPY_END = b"\xff\xff"
 _EVENT_NAMES = [table.name for table in events.EVENT_TABLES]
+# Text, quoted names, comments and casts are passed over.
+_PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::|:([^\W\d]\w*)""", re.DOTALL)
 _PARTITION = re.compile(rf"({'|'.join(_EVENT_NAMES)})_p\d+")
 
 
@@ -181,12 +184,17 @@ class PostgreSQL(Backend):
         # Replacing keeps grants and the views that users have built on ours.
         driver(connection).execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
 
-    def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+    def run_user_sql(
+        self, connection: sa.Connection, sql: str, parameters: Mapping[str, Any]
+    ) -> tuple[list[str], list[tuple[Any, ...]]]:
         # A cursor holds one query and nothing else, so neither "COMMIT; DELETE …" nor COPY TO a file gets through.
         # Asking for binary results allows only one statement too.
         explaining = re.match(r"\s*explain\b", sql, re.IGNORECASE)
+        if parameters:
+            sql = _PARAMETER.sub(lambda found: f"%({found[1]})s" if found[1] else found[0], sql.replace("%", "%%"))
+        bound = {name: at.astimezone() if isinstance(at, datetime) else at for name, at in parameters.items()}
         with driver(connection).cursor(name="" if explaining else "user_query") as cursor:
-            cursor.execute(sql, binary=bool(explaining))
+            cursor.execute(sql, bound or None, binary=bool(explaining))
             return [column.name for column in cursor.description], cursor.fetchall()
 
     def contains(self, column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:

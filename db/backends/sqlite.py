@@ -8,8 +8,9 @@ import math
 import sqlite3
 import time
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -155,10 +156,14 @@ class SQLite(Backend):
         self.detach_view(connection, name)
         driver(connection).execute(f"CREATE VIEW {name} AS {select}")
 
-    def run_user_sql(self, connection: sa.Connection, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+    def run_user_sql(
+        self, connection: sa.Connection, sql: str, parameters: Mapping[str, Any]
+    ) -> tuple[list[str], list[tuple[Any, ...]]]:
+        moments = {name: at.astimezone(UTC) for name, at in parameters.items() if isinstance(at, datetime)}
+        bound = {**parameters, **{name: f"{at:%Y-%m-%d %H:%M:%S.%f}" for name, at in moments.items()}}
         driver(connection).set_authorizer(_authorize)
         try:
-            cursor = driver(connection).execute(sql)
+            cursor = driver(connection).execute(sql, bound)
             return [column[0] for column in cursor.description or ()], cursor.fetchall()
         finally:
             driver(connection).set_authorizer(None)

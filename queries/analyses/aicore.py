@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import rollups
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
     SOURCE,
@@ -39,7 +40,7 @@ class AicoreOperator:
 
 
 @dataclass(frozen=True)
-class AicoreReport:
+class AicoreReport(Tabular):
     types: list[AicoreType]
     operators: list[AicoreOperator]
     """Empty unless the detail was asked for."""

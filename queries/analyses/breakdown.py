@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from profdb.db.tables import details, events, rollups
 from profdb.db.words import counted, some
 from profdb.ingest.reader.kinds import DEVICE_ROLES, HOST_KINDS
+from profdb.queries.results import Tabular
 from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, percent
 
 _PARTS = ("compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "communication_ns")
@@ -55,7 +56,7 @@ class OperatorTime:
 
 
 @dataclass(frozen=True)
-class Breakdown:
+class Breakdown(Tabular):
     ranks: list[DeviceTime]
     host: list[OperatorTime]
     launchers: list[OperatorTime]

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from profdb.db.tables import details, rollups
 from profdb.queries.analyses import memory, work
 from profdb.queries.analyses.breakdown import device_times
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
     OP_KEY,
@@ -59,7 +60,7 @@ class Straggler:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Cluster(Tabular):
     ranks: list[RankTimes]
     links: list[Link]
     straggler: Straggler | None

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from profdb.db.tables import code
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.results import Tabular
 from profdb.queries.scope import SOURCE, Clause, Query, Row, Scope, by_id, grouped
 
 PATH, WORK = code.code_path.c, code.work.c
@@ -95,7 +96,7 @@ class CodeTime:
 
 
 @dataclass(frozen=True)
-class Modules:
+class Modules(Tabular):
     modules: list[ModuleTime]
     """Each after its parent, the costliest first."""
     phases: list[PhaseTime]
@@ -107,7 +108,7 @@ class Modules:
 
 
 @dataclass(frozen=True)
-class Code:
+class Code(Tabular):
     functions: list[CodeTime]
     """The costliest first. For a run without stacks, each is an operator."""
     phases: list[PhaseTime]

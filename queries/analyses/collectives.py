@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from profdb.db.views import VIEWS
 from profdb.queries.causes import Cause, Explainer
+from profdb.queries.results import Tabular
 from profdb.queries.scope import Row, Scope, grouped, mean
 
 _CALL = VIEWS["v_collective"].table.c
@@ -44,7 +45,7 @@ class LateRank:
 
 
 @dataclass(frozen=True)
-class Collectives:
+class Collectives(Tabular):
     collectives: list[Collective]
     """The most time first."""
     late: LateRank | None

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from profdb.db.tables import efficiency, rollups
 from profdb.queries.analyses.code import FRAME, FUNCTION, OPERATOR, STACKS_ADVICE, Steady
 from profdb.queries.causes.cause import place_in_words
+from profdb.queries.results import Tabular
 from profdb.queries.scope import SOURCE, Scope, by_id, grouped, percent
 
 _IDLE, _CULPRIT = efficiency.idle.c, efficiency.culprit.c
@@ -58,7 +59,7 @@ class Synchronisation:
 
 
 @dataclass(frozen=True)
-class Idle:
+class Idle(Tabular):
     culprits: list[Culprit]
     """The most time first."""
     causes: list[IdleCause]

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.tables import details
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
     Query,
@@ -29,7 +30,7 @@ class Module:
 
 
 @dataclass(frozen=True)
-class Ipu:
+class Ipu(Tabular):
     events: int
     compilations: int
     """Every `COMPILE_END`, with a report or without."""

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.tables import code, details, efficiency
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
     Query,
@@ -82,7 +83,7 @@ class Holder:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Memory(Tabular):
     ranks: list[RankMemory]
     components: list[Component]
     curve: list[MemoryPoint]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from profdb.db.tables import details
+from profdb.queries.results import Tabular
 from profdb.queries.rows import parsed
 from profdb.queries.scope import (
     SOURCE,
@@ -68,7 +69,7 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
-class Queues:
+class Queues(Tabular):
     bottlenecks: list[Bottleneck]
     queues: list[QueueUse]
     pipeline: list[PipelineOperator]

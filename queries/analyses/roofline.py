@@ -11,6 +11,7 @@ from profdb.db.words import some
 from profdb.queries.analyses.code import NO_PATHS, Steady
 from profdb.queries.analyses.devices import Device, Devices
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import SOURCE, Row, Scope, grouped, percent
 
@@ -45,7 +46,7 @@ class Roof:
 
 
 @dataclass(frozen=True)
-class Roofline:
+class Roofline(Tabular):
     operators: list[Roof]
     modules: list[Roof]
     """Both by their time above the limit, and then by their time."""

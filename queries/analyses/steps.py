@@ -6,6 +6,7 @@ from typing import Any
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.tables import details, rollups
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
     Row,
@@ -48,7 +49,7 @@ class StepTimes:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Steps(Tabular):
     unit: str
     """`ms` or `cycles`."""
     steps: list[StepTimes]

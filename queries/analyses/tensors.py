@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import details
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
     Clause,
@@ -33,7 +34,7 @@ class TensorHealth:
 
 
 @dataclass(frozen=True)
-class Tensors:
+class Tensors(Tabular):
     dumped: int
     unchecked: int
     """Dumped in a mode, or of a type, that does not tell whether it is finite."""

@@ -1,6 +1,7 @@
 """A stretch of a run's timeline at a given width: the slices that can be seen, and the rest merged to the pixel."""
 
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from profdb.db.columns import Ints
 from profdb.db.errors import UsageError
 from profdb.db.tables import events
+from profdb.db.units import shortened
 from profdb.queries.scope import (
     OP,
     SOURCE,
@@ -22,8 +24,7 @@ from profdb.queries.scope import (
 MOST_RANKS = 4
 _SLICE = events.slice_.c
 _MOST_SLICES_READ = 100_000
-_MOST_BARS = 3000
-_MOST_LANES = 12
+_MOST_BARS = 8000
 _BLOCKS_LOOKED_BACK = 200
 _NARROWEST_BAR_PIXELS = 2
 
@@ -47,6 +48,8 @@ class Track:
     bars: list[Bar]
     merged: list[tuple[int, int]]
     """The first and last pixel of each stretch with slices too narrow to draw."""
+    id: int = 0
+    """Within its source."""
 
 
 @dataclass(frozen=True)
@@ -132,29 +135,27 @@ def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track
         grouped(sites.values(), "track_id").items(), key=lambda item: (item[1][0]["process"], item[0])
     ):
         here = track_of[slices[:, 2]] == track_id
-        bars, crowded = _lanes(slices[here & is_bar], sites, view.origin_ns)
-        narrow = np.concatenate([slices[here & ~is_bar], crowded])
+        bars, narrow = _lanes(slices[here & is_bar], sites, view.origin_ns), slices[here & ~is_bar]
         spans = np.concatenate(
             [np.c_[narrow[:, 0], narrow[:, 0] + narrow[:, 1]], stretches[stretches[:, 0] == track_id, 1:]]
         )
         merged = _merged((spans - first) / pixel_ns, view.pixels)
-        tracks.append(Track(source["rank"], source["id"], of_track[0]["process"], of_track[0]["thread"], bars, merged))
+        names = (of_track[0]["process"], of_track[0]["thread"])
+        tracks.append(Track(source["rank"], source["id"], *names, bars, merged, track_id))
     return tracks
 
 
-def _lanes(slices: Ints, sites: dict[int, Row], origin_ns: int) -> tuple[list[Bar], Ints]:
-    """Each slice goes to the first lane that is free. Also returns those for which there is none."""
-    bars, crowded, ends = [], [], list[int]()
+def _lanes(slices: Ints, sites: dict[int, Row], origin_ns: int) -> list[Bar]:
+    """Each slice goes to the first lane that is free."""
+    bars, free, taken = [], list[int](), list[tuple[int, int]]()
     for start, dur, site, seq in slices.tolist():
-        lane = next((lane for lane, end in enumerate(ends) if end <= start), len(ends))
-        if lane == _MOST_LANES:
-            crowded.append((start, dur, site, seq))
-            continue
-        ends[lane : lane + 1] = [start + dur]
-        bars.append(
-            Bar(start - origin_ns, dur, lane, sites[site]["name"][:200] or "(unnamed)", sites[site]["kind"], seq)
-        )
-    return bars, np.array(crowded, np.int64).reshape(-1, 4)
+        while taken and taken[0][0] <= start:
+            heappush(free, heappop(taken)[1])
+        lane = heappop(free) if free else len(taken)
+        heappush(taken, (start + dur, lane))
+        name = shortened(sites[site]["name"], 200) or "(unnamed)"
+        bars.append(Bar(start - origin_ns, dur, lane, name, sites[site]["kind"], seq))
+    return bars
 
 
 def _merged(spans: np.ndarray, pixels: int) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import sqlalchemy as sa
 
 from profdb.db.tables import details, events
+from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
     SOURCE,
@@ -24,7 +25,7 @@ class FlopsCount:
 
 
 @dataclass(frozen=True)
-class Flops:
+class Flops(Tabular):
     ranks: list[FlopsCount]
     operators: list[FlopsCount]
     """The most arithmetic first."""
@@ -48,7 +49,7 @@ class KindSummary:
 
 
 @dataclass(frozen=True)
-class TimelineSummary:
+class TimelineSummary(Tabular):
     kinds: list[KindSummary]
 
 

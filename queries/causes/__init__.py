@@ -51,7 +51,7 @@ class Explainer:
         """Digests that differ only in what is no change of work."""
 
     def explain(self, base_id: int, new_id: int) -> Explanation:
-        pairs = self._pairs(base_id, new_id)
+        pairs = self.pairs(base_id, new_id)
         if not pairs:
             both = base_id in self.works and new_id in self.works
             return Explanation(
@@ -73,7 +73,7 @@ class Explainer:
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:
         """Quick where the work is the same, and then empty."""
-        differing = [pair for pair in self._pairs(base_id, new_id) if self._may_differ(*pair)]
+        differing = [pair for pair in self.pairs(base_id, new_id) if self._may_differ(*pair)]
         if not differing:
             return Explanation()
         if not (found := self.explain(base_id, new_id)).of_work and len(differing) <= MOST_RANKS:
@@ -97,7 +97,7 @@ class Explainer:
         old, now = (Spread(side.elements, side.elements_deviation**2) for side in (base, new))
         return bool(old.variance or now.variance) and work.shifted(old, now, (base.steps, new.steps))
 
-    def _pairs(self, base_id: int, new_id: int) -> list[tuple[Work, Work]]:
+    def pairs(self, base_id: int, new_id: int) -> list[tuple[Work, Work]]:
         """For each rank that both have, its fullest source; of one format if they share one."""
         old, new = (grouped(self.works.get(run_id, ()), lambda of: of.rank) for run_id in (base_id, new_id))
         ranks = [(rank, rank) for rank in old if rank in new] or ([(min(old), min(new))] if old and new else [])

@@ -13,6 +13,7 @@ from profdb.ingest.reader.kinds import HOST_KINDS
 from profdb.queries import runs
 from profdb.queries.analyses import memory
 from profdb.queries.causes import Cause, Explainer
+from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import (
     OP,
@@ -30,6 +31,7 @@ SIGNIFICANCE = 0.05
 # "No change" needs an interval within the first of these parts of the thing itself, or the second of the step.
 _NEGLIGIBLE, _NEGLIGIBLE_OF_STEP = 0.05, 0.01
 _SHAPES_SHOWN = 3
+_BASES = {"step": "by step", "capture": "over the whole capture", "call": "by mean call"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Tabular):
     base: str
     new: str
     unlike: list[Difference]
@@ -173,16 +175,25 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
         step,
         _largest_first(parts),
         _largest_first([change for change in changes if (change.kind, change.name) not in explained]),
-        [
-            f"{kind} (only in {run.name})"
-            for run, a, b in ((base, old, current), (new, current, old))
-            for kind, _ in sorted(a.keys() - b.keys())
-        ],
+        _not_comparable({base.name: old, new.name: current}) if base != new else [],
         _differences(scopes, described, [d for d in setups.differences(old_setup, new_setup) if d not in unlike]),
         why.causes,
         described[1].commit_sha if described[0].commit_sha != described[1].commit_sha else None,
         [] if phase else _efficiency(connection, base.id, new.id),
     )
+
+
+def _not_comparable(sides: dict[str, _Measured]) -> list[str]:
+    old, new = sides.values()
+    found = []
+    for kind in sorted({kind for kind, _ in old.keys() ^ new.keys()}):
+        bases = {run: [_BASES[basis] for of, basis in sorted(side) if of == kind] for run, side in sides.items()}
+        if all(bases.values()):
+            how = ", ".join(f"{' and '.join(own)} in {run}" for run, own in bases.items())
+            found.append(f"{kind} (measured {how})")
+        else:
+            found.append(f"{kind} (only in {next(run for run, own in bases.items() if own)})")
+    return found
 
 
 def _efficiency(connection: sa.Connection, *ids: int) -> list[Difference]:

@@ -12,6 +12,7 @@ from profdb.db.tables import rollups
 from profdb.queries import runs
 from profdb.queries.analyses.findings import named
 from profdb.queries.causes import Cause
+from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import Scope, average
 from profdb.queries.trends import history, setups, statistics
@@ -22,7 +23,7 @@ from profdb.queries.trends.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(Tabular):
     run: str
     verdict: str
     """`pass`, `regression`, or `inconclusive` if nothing could be judged."""

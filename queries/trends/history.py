@@ -10,14 +10,16 @@ import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.names import check_text
-from profdb.db.tables import events, rollups, runs
+from profdb.db.tables import rollups, runs
 from profdb.ingest.reader.kinds import HOST_KINDS, kind_of
 from profdb.queries.causes import Cause, Explainer
+from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, RunFilter, list_runs
 from profdb.queries.scope import grouped, is_counted, percent
 from profdb.queries.trends import measures, setups, statistics
 from profdb.queries.trends.measures import RunIds
 from profdb.queries.trends.profile import Key
+from profdb.queries.trends.series import of_module, of_operator, operator_times
 from profdb.queries.trends.setups import Difference
 
 BUILT_IN = ("step_ns", *measures.NAMES)
@@ -77,7 +79,7 @@ class WorkChangePoint:
 
 
 @dataclass(frozen=True)
-class History:
+class History(Tabular):
     workload: str
     metric: str
     points: list[Point]
@@ -121,40 +123,24 @@ def step_times(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
     return {run_id: statistics.typical(values) for run_id, values in samples.items()}
 
 
-def operator_times(connection: sa.Connection, ids: RunIds, key: str | None = None) -> dict[int, dict[Key, float]]:
-    """Self time in a step of each run's operators, or the whole time of the one with this key."""
-    op, op_step = events.op.c, rollups.op_step.c
-    covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(
-        _SOURCE.run_id.in_(ids), _SOURCE.counts
-    )
-    steps = {
-        (run_id, name): int(n)
-        for run_id, name, n in connection.execute(covered.group_by(_SOURCE.run_id, _SOURCE.format))
-    }
-    op_key = sa.func.coalesce(op.op_key, op.name)
-    spent = sa.select(sa.func.sum(op_step.total_ns if key else op_step.self_ns))
-    spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
-    query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
-    query = query.join_from(runs.source, events.op).where(
-        _SOURCE.run_id.in_(ids), _SOURCE.counts, *([op_key == key] if key else [])
-    )
-    times: dict[int, dict[Key, float]] = {}
-    for run_id, source_format, kind, name, role, total in connection.execute(query):
-        if total is not None and name != "ProfilerStep":
-            of_run, which = times.setdefault(run_id, {}), ("input" if role == "input" else kind, name)
-            of_run[which] = of_run.get(which, 0) + int(total) / steps[run_id, source_format]
-    return times
-
-
 def leading_kinds(keys: set[Key]) -> set[Key]:
     """On a run with device work, host operators mostly wait for it and move with it."""
     device = {key for key in keys if kind_of(key[0]).role or key[0] == "xla_op"}
     return {key for key in keys if key[0] == "input"} | (device or {key for key in keys if key[0] in HOST_KINDS})
 
 
-def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, operator: str | None) -> History:
-    if metric and operator:
-        raise UsageError("Ask for a metric or for an operator, not both.")
+def history(
+    connection: sa.Connection,
+    chosen: RunFilter,
+    metric: str | None,
+    operator: str | None,
+    kind: str | None,
+    module: str | None,
+) -> History:
+    if sum(map(bool, (metric, operator, module))) > 1:
+        raise UsageError("Ask for a metric, an operator or a module, and not for several.")
+    if kind and not operator:
+        raise UsageError("A kind goes with an operator.")
     check_text(metric)
     listed = list_runs(connection, chosen)[::-1]
     if not listed:
@@ -165,7 +151,9 @@ def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, op
         raise NotFoundError(f"No run of the workload {chosen.workload!r} matches. The workloads are: {hint}.")
     ids, selected = run_ids(connection, chosen), sa.select(_RUN.id).where(*chosen.clauses())
     if operator:
-        metric, values = _operator(connection, selected, [ids[run.run] for run in listed], operator)
+        metric, values = of_operator(connection, selected, [ids[run.run] for run in listed], operator, kind)
+    elif module:
+        metric, values = of_module(connection, selected, module)
     else:
         metric = metric or "step_ns"
         values = _metric(connection, selected, metric) or {
@@ -175,7 +163,7 @@ def history(connection: sa.Connection, chosen: RunFilter, metric: str | None, op
             choices = ", ".join([*BUILT_IN, *sorted({name for run in listed for name in run.metrics})])
             raise NotFoundError(f"No run of {chosen.workload} has {metric!r}. The metrics are {choices}.")
     kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
-    methods = setups.methods(connection, selected, with_phase=True) if operator or metric in _TIMES else {}
+    methods = setups.methods(connection, selected, with_phase=True) if operator or module or metric in _TIMES else {}
     points = [Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run])) for r in kept]
     changes, explainer = [], Explainer(connection, selected)
     for alike in grouped(points, lambda point: point.method).values():
@@ -215,26 +203,6 @@ def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, fl
     if metric == "step_ns":
         return step_times(connection, ids)
     return measures.measure(connection, ids, metric) if metric in BUILT_IN else {}
-
-
-def _operator(connection: sa.Connection, ids: RunIds, in_order: list[int], text: str) -> tuple[str, dict[int, float]]:
-    """The operator with this key, else the only one whose key holds the text in the newest or the oldest run."""
-    check_text(text[:100])
-    known = {key for of_run in operator_times(connection, [in_order[0], in_order[-1]]).values() for _, key in of_run}
-    matches = [text] if text in known else sorted(key for key in known if text.lower() in key.lower()) or [text]
-    if len(matches) > 1:
-        raise UsageError(
-            f"{text!r} is part of {len(matches)} operators' keys, such as {matches[0]!r} and {matches[1]!r}."
-        )
-    times = operator_times(connection, ids, matches[0])
-    if not times:
-        raise NotFoundError(f"No run has an operator {text!r}. `profdb search RUN op_stat` lists their keys.")
-    # One name may stand for a host operator and for its mirror on the device, and those are not summed.
-    kind = max(
-        {key for of_run in times.values() for key in of_run},
-        key=lambda key: (sum(key in t for t in times.values()), key),
-    )
-    return f"{matches[0]} per_step_ns", {run_id: of_run[kind] for run_id, of_run in times.items() if kind in of_run}
 
 
 def _change(

@@ -11,7 +11,7 @@ from profdb.queries.analyses import memory
 from profdb.queries.causes import Explainer
 from profdb.queries.runs import Run, RunRef
 from profdb.queries.scope import Scope, percent
-from profdb.queries.trends import history, statistics
+from profdb.queries.trends import history, series, statistics
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.statistics import Floats
 from profdb.queries.trends.thresholds import MetricLimit, Thresholds
@@ -61,7 +61,7 @@ class Judge:
     def operators(self, baseline: list[Sample], sample: Sample, step: Gate, relative_error: float | None) -> list[Gate]:
         limits, ids, times = self._limits, [other.id for other in baseline], self._operators
         if missing := [run_id for run_id in (*ids, sample.id) if run_id not in times]:
-            times |= {run_id: {} for run_id in missing} | history.operator_times(self._connection, missing)
+            times |= {run_id: {} for run_id in missing} | series.operator_times(self._connection, missing)
         measured = set.intersection(*({kind for kind, _ in times[run_id]} for run_id in (*ids, sample.id)))
         keys = history.leading_kinds({key for run_id in (*ids, sample.id) for key in times[run_id]})
         if not (shared := sorted(key for key in keys if key[0] in measured)):

@@ -46,7 +46,7 @@ def test_ingest_search_and_serve_work_when_installed(way, tmp_path):
             address = re.search(r"http://127.0.0.1:\d+", server.stderr.readline())[0]
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
                 pages = "".join(client.get(f"/{page}?run=r").raise_for_status().text for page in ("run", "timeline"))
-                assets = set(re.findall(r'"(/(?:static|uplot)/[^"]+)"', pages))
-                assert [client.get(asset).status_code for asset in assets] == [200] * 5
+                assets = set(re.findall(r'"(/static/[^"]+)"', pages))
+                assert [client.get(asset).status_code for asset in assets] == [200] * 3
         finally:
             server.terminate()

@@ -1,26 +1,27 @@
-"""Templates, links, tables and charts."""
+"""Turns a template and its tables into a page, or one of the tables into CSV."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import jinja2
 from fastapi import Request
+from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
 import profdb
-from profdb import text
+from profdb import reports, text, wording
+from profdb.web.pages.links import link
+from profdb.web.pages.tables import Table
 from profdb.web.replies import download
 
-MOST_ROWS_SHOWN = 50
-_MOST_LINES = 8
+_LAST_PAGE = 10**6
 
 
-def link(path: str, **query: Any) -> str:
-    given = {name: value for name, value in query.items() if value not in (None, "", [])}
-    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+def _prose(words: str) -> Markup:
+    """What a message has between backticks is code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text.printable(words))))
 
 
 _TEMPLATES = jinja2.Environment(
@@ -30,47 +31,42 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(link=link, readable=text.readable, zip=zip, most_rows=MOST_ROWS_SHOWN)
-_TEMPLATES.filters.update(
-    duration=text.duration,
-    short=text.shortened,
-    heading=lambda name: text.heading(name).replace("_", " "),
-    json=lambda value: text.to_json(value, indent=0),
-)
+_TEMPLATES.globals.update(link=link, readable=text.readable, zip=zip, wording=wording, reports=reports)
+_TEMPLATES.filters.update(duration=text.duration, short=text.shortened, prose=_prose)
 
 
-def table(items: Sequence[Any], only: Sequence[str] = ()) -> profdb.Rows:
-    """Dataclasses or dicts of one shape."""
-    rows = [item if isinstance(item, dict) else {f.name: getattr(item, f.name) for f in fields(item)} for item in items]
-    names = list(only or (rows[0] if rows else ()))
-    return profdb.Rows(names, [tuple(row[name] for name in names) for row in rows], len(rows), {})
+def page_of(request: Request, table: str) -> int:
+    given = request.query_params.get(_page_key(table)) or "0"
+    if not re.fullmatch("[0-9]{1,7}", given) or int(given) > _LAST_PAGE:
+        raise profdb.UsageError(f"A page is a number from 0 to {_LAST_PAGE}, not {given[:20]!r}.")
+    return int(given)
 
 
-def chart(
-    x_label: str, y_label: str, lines: Mapping[str, Mapping[Any, float | None]], **more: Any
-) -> dict[str, Any] | None:
-    """Lines by name, each a y for some x. None where there are too few points to draw."""
-    lines = dict(list(lines.items())[:_MOST_LINES])
-    xs = sorted({x for line in lines.values() for x in line})
-    series = [{"name": name, "values": [line.get(x) for x in xs]} for name, line in lines.items()]
-    return {"xLabel": x_label, "yLabel": y_label, "x": xs, "series": series, **more} if len(xs) > 1 else None
+def rank_in(given: str) -> int | None:
+    """A form sends "all ranks" as no text."""
+    if given and not re.fullmatch("[0-9]{1,18}", given):
+        raise profdb.UsageError(f"A rank is a number, not {given[:20]!r}.")
+    return int(given) if given else None
 
 
-def page(request: Request, template: str, tables: Mapping[str, profdb.Rows], /, **values: Any) -> Response:
+def _page_key(table: str) -> str:
+    return "page" if table in ("operators", "runs") else f"{table}_page"
+
+
+def page(request: Request, template: str, tables: Mapping[str, Table], status: int = 200, /, **values: Any) -> Response:
     if wanted := request.query_params.get("csv"):
-        for name, rows in tables.items():
-            if name == wanted:
-                return download(text.to_csv(rows.columns, rows.rows), f"{name}.csv", "text/csv; charset=utf-8")
-        raise profdb.NotFoundError(f"This page has the tables {', '.join(tables)}.")
+        if wanted not in tables:
+            raise profdb.NotFoundError(f"This page has the tables {', '.join(tables)}.")
+        name, rows = next((name, table.rows) for name, table in tables.items() if name == wanted)
+        return download(text.to_csv(rows.columns, rows.rows), f"{name}.csv", "text/csv; charset=utf-8")
 
     def here(**changes: Any) -> str:
         kept = {name: request.query_params.getlist(name) for name in request.query_params}
         return link(request.url.path, **kept | changes)
 
-    return HTMLResponse(_TEMPLATES.get_template(template).render(tables=tables, here=here, **values))
+    helpers = {"here": here, "page_key": _page_key, "page_of": lambda table: page_of(request, table)}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(tables=tables, **helpers, **values), status)
 
 
 def error_page(status: int, message: str) -> Response:
-    return HTMLResponse(
-        _TEMPLATES.get_template("error.html").render(status=status, message=text.printable(message)), status
-    )
+    return HTMLResponse(_TEMPLATES.get_template("error.html").render(status=status, message=message), status)

@@ -1,37 +1,24 @@
-"""One run, and one of its operators. A page shows only what the run has."""
+"""A run's page: what is damaged, the findings, the step's split, and the way into each part of it."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Annotated, Any
+from collections import Counter
+from typing import Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 import profdb
-from profdb.web.pages import rendering
-from profdb.web.pages.rendering import chart, table
+from profdb import wording
+from profdb.web.pages import rendering, run_devices, run_time
+from profdb.web.pages.links import Links
+from profdb.web.pages.story import Story
+from profdb.web.pages.tables import Table, table
 from profdb.web.replies import Db
 
 router = APIRouter()
 
-_OPERATORS_PER_PAGE = 20
-_OPERATOR_COLUMNS = ["name", "kind", "rank", "calls", "total_ns", "avg_ns", "p95_ns", "max_ns", "self_ns"]
-_DEVICE_PARTS = {
-    "compute": "compute_ns",
-    "communication": "exposed_communication_ns",
-    "memory": "memory_ns",
-    "idle": "idle_ns",
-}
-
-
-def _lines(points: Iterable[tuple[str, float, float | None]]) -> dict[str, dict[float, float | None]]:
-    """Where a rank's captures repeat an x, the later one gets a line of its own."""
-    lines: dict[str, dict[float, float | None]] = {}
-    for name, x, y in points:
-        while x in lines.get(name, ()):
-            name += "′"
-        lines.setdefault(name, {})[x] = y
-    return lines
+_OPERATORS_PER_PAGE = 25
+_OPERATOR_COLUMNS = ("name", "kind", "rank", "calls", "total_ns", "self_ns", "avg_ns", "p95_ns", "max_ns")
+_SEVERITIES = ("error", "warning", "info")
 
 
 @router.get("/run")
@@ -39,159 +26,81 @@ def run_page(
     request: Request,
     db: Db,
     run: str,
+    rank: str = "",
+    phase: str = "",
     q: str = "",
-    kind: str | None = None,
+    kind: str = "",
     sort: str = "total_ns",
     ascending: bool = False,
-    page: Annotated[int, Query(ge=0)] = 0,
-    csv: str = "",
+    frame: int = 0,
+    side: str = "",
 ) -> Response:
-    summary = db.show(run)
-    run = summary.run.run
-    kinds = sorted({found.kind for found in db.timeline(run).kinds} | {op.kind for op in summary.operators})
-    kind = next((op.kind for op in summary.operators), "") if kind is None else kind
-    filters = ({"kind": {"in": [kind]}} if kind else {}) | ({"name": {"partial_match_str_in": [q]}} if q else {})
-    limit, number = (None, None) if csv else (_OPERATORS_PER_PAGE, page)
-    if sort == "total_ns" and summary.operators and summary.operators[0].total_ns is None:
-        sort = "avg_ns"
-    operators = db.search(
-        run, condition={"filter_condition": filters}, sort=sort, ascending=ascending, limit=limit, page=number
-    )
-    steps, breakdown, cluster = db.steps(run), db.breakdown(run, top=8), db.cluster(run)
-    queues, memory, tensors = db.queues(run), db.memory(run), db.tensors(run, limit=10**6 if csv else 20)
-    ipu_events = db.search(run, "ipu_event", limit=None if csv else 100)
-    tables = {
-        "operators": operators,
-        "steps": table(steps.steps),
-        "breakdown": table(breakdown.ranks),
-        "launchers": table(breakdown.launchers or breakdown.kernels, ["name", "calls", "time_ns"]),
-        "host": table(breakdown.host, ["name", "calls", "time_ns"]),
-        "queues": table(queues.queues),
-        "pipeline": table(queues.pipeline),
-        "ranks": table(cluster.ranks),
-        "links": table(cluster.links),
-        "memory": table(memory.ranks),
-        "modules": table(db.ipu(run).modules),
-        "ipu_events": ipu_events,
-        "tensors": table(
-            tensors.tensors,
-            ["rank", "op_name", "output_slot", "finite", "nan_count", "inf_count", "element_count", "graph"],
-        ),
-        "sources": table(
-            list(db.search(run, "source")), ["path", "format", "status", "rank", "slices", "size_bytes", "reason"]
-        ),
-        "problems": table(summary.problems),
-    }
+    found, of_rank = db.get(run), rendering.rank_in(rank)
+    story = Story(request, db, found.run, of_rank, phase or None, Links(db, found, of_rank))
+    damage = _sources(story, found)
+    for section in (run_time.ranks, run_time.steps, run_time.idle, run_time.code, run_time.roofline, *run_devices.ALL):
+        section(story)
+    run_time.flame(story, side or None, frame)
+    _operators(story, q.strip(), kind, sort, ascending)
     return rendering.page(
         request,
         "run.html",
-        tables,
-        summary=summary,
-        findings=summary.findings if len(summary.findings) < 3 else db.diagnose(run),
-        step_chart=chart(
-            "step",
-            "step time (ms)",
-            _lines(
-                (f"rank {s.rank} {s.phase or ''}".strip(), s.step or 0, s.total)
-                for s in steps.steps
-                if s.status != "partial"
-            ),
-        ),
-        averages=steps.averages,
-        bars=_bars(breakdown),
-        by_launcher=bool(breakdown.launchers),
-        asked={"q": q, "kind": kind, "sort": sort, "ascending": ascending, "page": page, "size": _OPERATORS_PER_PAGE},
-        kinds=kinds,
-        operator_columns=[name for name in _OPERATOR_COLUMNS if any(row[name] is not None for row in operators)],
-        queues=queues,
-        cluster=cluster,
-        heat=_heat(tables["ranks"]),
-        memory_chart=_memory_chart(memory),
-        tensors=tensors,
+        story.tables,
+        run=found,
+        story=story,
+        links=story.links,
+        damage=damage,
+        findings=db.diagnose(found.run, rank=of_rank),
+        asked={"q": q.strip(), "kind": kind, "sort": sort, "ascending": ascending},
+        **story.values,
     )
 
 
-def _bars(breakdown: profdb.Breakdown) -> list[dict[str, Any]]:
-    """Each rank's step as stacked parts, in percent of the longest."""
-    longest = max((times.span_ns for times in breakdown.ranks), default=0) or 1
-    bars = []
-    for times in breakdown.ranks[:16]:
-        at, parts = 0.0, []
-        for name, column in _DEVICE_PARTS.items():
-            ns = getattr(times, column)
-            parts.append({"name": name, "ns": ns, "x": 100 * at / longest, "width": 100 * ns / longest})
-            at += ns
-        bars.append({"rank": times.rank, "ns": times.span_ns, "parts": parts})
-    return bars
-
-
-def _heat(ranks: profdb.Rows) -> dict[tuple[int, str], int]:
-    """A shade from 0 to 4 for each cell, by how far it lies above its column's lowest."""
-    shades: dict[tuple[int, str], int] = {}
-    for name in ranks.columns[2:]:
-        values = {row["rank"]: row[name] for row in ranks if row[name] is not None}
-        low, high = min(values.values(), default=0), max(values.values(), default=0)
-        # Small differences stay pale, however they rank.
-        shades |= {
-            (rank, name): round(4 * (value - low) / max(high - low, high / 4))
-            for rank, value in values.items()
-            if high > 0
-        }
-    return shades
-
-
-def _memory_chart(memory: profdb.Memory) -> dict[str, Any] | None:
-    nodes = [(f"rank {p.rank}, graph {p.graph_id}", p.node, p.used_bytes) for p in memory.curve if p.node is not None]
-    first = min((point.ts_ns for point in memory.curve if point.ts_ns is not None), default=0)
-    timed = [(f"rank {p.rank}", (p.ts_ns - first) / 1e6, p.used_bytes) for p in memory.curve if p.ts_ns is not None]
-    lines = _lines((name, x, (used or 0) / 2**30) for name, x, used in nodes or timed)
-    return chart("node" if nodes else "time (ms)", "memory in use (GiB)", lines, stepped=True)
-
-
-@router.get("/operator")
-def operator_page(request: Request, db: Db, run: str, kind: str, name: str) -> Response:
-    found = db.get(run)
-
-    def rows(view: str, column: str, value: str) -> list[dict[str, Any]]:
-        return list(
-            db.search(
-                found.run, view, condition={"filter_condition": {"kind": {"in": [kind]}, column: {"in": [value]}}}
-            )
-        )
-
-    stats = rows("op_stat", "name", name)
-    if not stats:
-        raise profdb.NotFoundError(f"{found.run} has no such operator.")
-    per_step: dict[tuple[int, int, int], float] = {}
-    for row in rows("op_step", "op_key", stats[0]["op_key"]):
-        if row["step"] is not None:
-            place = (row["rank"], row["source_id"], row["step"])
-            per_step[place] = per_step.get(place, 0) + row["total_ns"] / 1e6
-    history = None
-    with suppress(profdb.UsageError):
-        history = db.history(found.workload, operator=stats[0]["op_key"]) if found.workload else None
-    points = history.points if history else []
-    tables = {
-        "distribution": table(stats, ["rank", "calls", "min_ns", "p50_ns", "avg_ns", "p95_ns", "max_ns", "total_ns"]),
-        "shapes": table(rows("op_shape", "name", name), ["rank", "shapes", "calls", "total_ns"]),
+def _sources(story: Story, run: "profdb.Run") -> list[str]:
+    """Returns what the reader must know before any figure."""
+    sources = sorted(story.db.search(run.run, "source"), key=lambda row: row["status"] not in ("failed", "partial"))
+    problems = sorted(story.db.search(run.run, "problem"), key=lambda row: _SEVERITIES.index(row["severity"]))
+    story.tables["sources"] = table(sources, "path format status rank slices size_bytes reason")
+    story.tables["problems"] = table(problems, "rank severity code count message")
+    damaged = [row for row in sources if row["status"] in ("failed", "partial")]
+    story.first_ranks += [row["rank"] for row in damaged if row["rank"] is not None]
+    ranks = list(story.db.search(run.run, "rank"))
+    story.values |= {
+        "all_ranks": sorted({row["rank"] for row in ranks}),
+        "models": Counter(row["device_model"] for row in ranks if row["device_model"]),
+        "damaged_ranks": sorted(set(story.first_ranks)),
     }
-    return rendering.page(
-        request,
-        "operator.html",
-        tables,
-        run=found,
-        name=name,
-        kind=kind,
-        key=stats[0]["op_key"],
-        step_chart=chart(
-            "step",
-            "time in the step (ms)",
-            _lines((f"rank {rank}", step, ms) for (rank, _, step), ms in per_step.items()),
-        ),
-        history_chart=chart(
-            "run",
-            "time per step (ms)",
-            {"per step": {n: p.value / 1e6 for n, p in enumerate(points, 1)}},
-            names=[p.run for p in points],
-        ),
+    notes = []
+    if damaged:
+        ranks_of = f" (rank {wording.some(story.values['damaged_ranks'], 8)})" if story.first_ranks else ""
+        first = next((row["message"] for row in problems if row["severity"] == "error"), "")
+        notes.append(
+            f"Damaged: {wording.counted(len(damaged), 'source')}{ranks_of} lost input, so totals may be low. {first}"
+        )
+    if run.status != "complete":
+        notes.append(
+            "Incomplete: an ingest did not finish, or ranks or files are missing. Run the same `profdb ingest` again."
+        )
+    if run.stale:
+        notes.append(f"Stale: {wording.STALE[run.stale]}")
+    if any(row["slices"] and not row["has_events"] for row in sources):
+        state = "Pruned" if run.pruned_at else "Roll-ups only"
+        notes.append(f"{state}: the figures are whole, but the timeline needs the files to be ingested again.")
+    return notes
+
+
+def _operators(story: Story, part: str, kind: str, sort: str, ascending: bool) -> None:
+    filters: dict[str, Any] = {"kind": {"in": [kind]}} if kind else {}
+    filters |= {"name": {"partial_match_str_in": [part]}} if part else {}
+    rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort=sort, ascending=ascending)
+    if sort == "total_ns" and rows.rows and all(row["total_ns"] is None for row in rows):
+        rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort="avg_ns", ascending=ascending)
+    story.tables["operators"] = Table(
+        rows,
+        _OPERATOR_COLUMNS,
+        _OPERATORS_PER_PAGE,
+        is_one_page=True,
+        named="name",
+        ways=lambda row: story.links.operator(row["name"], row["kind"]),
+        labels={"name": lambda row: row["name"] or "(unnamed)"},
     )

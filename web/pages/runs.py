@@ -1,12 +1,16 @@
 """The list of runs."""
 
-from typing import Annotated
+import shlex
+from typing import Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+import profdb
 from profdb.web.pages import rendering
-from profdb.web.replies import Db, labels, period
+from profdb.web.pages.forms import Fields
+from profdb.web.pages.tables import table
+from profdb.web.replies import Db
 
 router = APIRouter()
 
@@ -15,27 +19,30 @@ _PAGE = 50
 
 @router.get("/")
 def runs(
-    request: Request,
-    db: Db,
-    workload: str = "",
-    label: str = "",
-    since: str = "",
-    until: str = "",
-    page: Annotated[int, Query(ge=0, le=10**6)] = 0,
-    csv: str = "",
+    request: Request, db: Db, fields: Fields, workload: str = "", base: str = "", new: str = "", csv: str = ""
 ) -> Response:
-    found, workloads = [], []
+    found: list[profdb.Run] = []
+    page, total, workloads = rendering.page_of(request, "runs"), 0, {}
     if db.exists():
-        limit, offset = (None, 0) if csv else (_PAGE + 1, page * _PAGE)
-        first, last = period(since, until)
-        found = db.runs(
-            workload=workload or None, labels=labels([label]), since=first, until=last, limit=limit, offset=offset
-        )
-        workloads = [name for (name,) in db.sql("SELECT DISTINCT workload FROM v_run WHERE workload IS NOT NULL").rows]
-    asked = {"workload": workload, "label": label, "since": since, "until": until}
-    values = {"runs": found[:_PAGE], "more": len(found) > _PAGE, "page": page, "workloads": sorted(workloads)}
+        workloads = dict(db.sql("SELECT workload, count(*) FROM v_run GROUP BY workload").rows)
+        if not fields.errors:
+            chosen: dict[str, Any] = fields.filters | {"workload": workload or None}
+            total = fields.attempt("label", lambda: db.count_runs(**chosen)) or 0
+            page = min(page, max(0, total - 1) // _PAGE)
+            found = db.runs(**chosen, limit=None if csv else _PAGE, offset=0 if csv else page * _PAGE) if total else []
     return rendering.page(
-        request, "runs.html", {"runs": rendering.table(found)}, asked=asked, address=db.address, **values
+        request,
+        "runs.html",
+        {"runs": table(found)},
+        fields.status,
+        runs=found,
+        fields=fields,
+        workload=workload,
+        workloads=dict(sorted(item for item in workloads.items() if item[0] is not None)),
+        stored=sum(workloads.values()),
+        paging={"page": page, "first": page * _PAGE, "total": total},
+        chosen={"base": base, "new": new},
+        address=shlex.quote(db.address),
     )
 
 

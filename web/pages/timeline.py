@@ -1,24 +1,40 @@
-"""The timeline page, and the data that its script asks for. Times count from the window's origin."""
+"""The timeline page, and the data that its script asks for.
+
+A script's numbers cannot hold epoch nanoseconds, so a window's times count from its origin, and others go as text.
+"""
+
+from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 import profdb
-from profdb.text import readable
+from profdb import text
 from profdb.web.pages import rendering
+from profdb.web.pages.links import link
+from profdb.web.pages.tables import table
 from profdb.web.replies import Db, Number, json_reply
 
 router = APIRouter()
 
-_DETAILS = ("name", "kind", "rank", "process", "thread", "dur_ns", "step", "launched_by", "correlation")
+_MOST_LAUNCHED = 20
+_DETAILS = {
+    **{name: name for name in ("kind", "category", "rank", "process", "thread", "step", "correlation")},
+    "launched_by": "launched by",
+    "external_id": "External id",
+    "event_index": "Ev Idx",
+    "sequence_number": "Sequence number",
+    "python_id": "Python id",
+    "python_parent_id": "Python parent id",
+}
 
 
 @router.get("/timeline")
-def timeline_page(request: Request, db: Db, run: str, rank: Number = None) -> Response:
-    found = db.get(run)
+def timeline_page(request: Request, db: Db, run: str, rank: str = "") -> Response:
+    found, of_rank = db.get(run), rendering.rank_in(rank)
     ranks = sorted({row["rank"] for row in db.search(found.run, "source", where=["slices>0", "has_events=true"])})
-    kinds = rendering.table(db.timeline(found.run, rank=rank).kinds)
-    return rendering.page(request, "timeline.html", {"kinds": kinds}, run=found, rank=rank, ranks=ranks)
+    kinds = table(db.timeline(found.run, rank=of_rank).kinds)
+    return rendering.page(request, "timeline.html", {"kinds": kinds}, run=found, rank=of_rank, all_ranks=ranks)
 
 
 @router.get("/timeline/window")
@@ -26,19 +42,82 @@ def window(
     db: Db, run: str, rank: Number = None, start: Number = None, end: Number = None, pixels: int = 1000
 ) -> Response:
     found = db.window(run, rank=rank, start_ns=start or 0, end_ns=end, pixels=pixels)
-    # A script's numbers cannot hold epoch nanoseconds.
     return json_reply(vars(found) | {"origin_ns": str(found.origin_ns)})
 
 
+@router.get("/timeline/place")
+def place(
+    db: Db,
+    run: str,
+    rank: Number = None,
+    step: Number = None,
+    find: str | None = None,
+    kind: str | None = None,
+    after: Number = None,
+    backwards: bool = False,
+) -> Response:
+    try:
+        found = db.locate(run, rank=rank, step=step, name=find, kind=kind, after=after, backwards=backwards)
+    except profdb.NotFoundError as error:
+        return json_reply({"message": str(error)})
+    return json_reply(_exact(vars(found), "start_ns", "end_ns", "slice_id"))
+
+
+@router.get("/timeline/path")
+def critical_path(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
+    try:
+        found = db.critical_path(run, rank=rank, step=step, top=0)
+    except profdb.NotFoundError as error:
+        return json_reply({"message": str(error)})
+    which = f"step {found.steps[0]}" if found.steps else "the capture"
+    origin, spent = found.segments[0].start_ns if found.segments else 0, dict[str, int]()
+    for each in found.segments:
+        spent[each.what] = spent.get(each.what, 0) + each.end_ns - each.start_ns
+    parts = ", ".join(f"{what} {text.duration(ns)}" for what, ns in sorted(spent.items(), key=lambda item: -item[1]))
+    segments = [vars(s) | {"start_ns": s.start_ns - origin, "end_ns": s.end_ns - origin} for s in found.segments]
+    words = f"The critical path of {which} on rank {found.rank}: {parts}."
+    return json_reply({"rank": found.rank, "origin_ns": str(origin), "segments": segments, "words": words})
+
+
 @router.get("/timeline/slice")
-def one_slice(db: Db, run: str, source: int, start_ns: int, seq: int) -> Response:
-    for row in db.search(run, "slice_args", where=[f"source_id={source}", f"start_ns={start_ns}", f"seq={seq}"]):
-        details = [
-            (name.replace("dur_ns", "duration"), readable(name, row[name]))
-            for name in _DETAILS
-            if row[name] is not None
+def one_slice(db: Db, run: str, id: Number = None) -> Response:
+    for row in db.search(run, "slice_args", where=[f"id={id or 0}"]):
+        exact = "it has no end" if row["dur_ns"] is None else f"{row['dur_ns']} ns ({text.duration(row['dur_ns'])})"
+        details = [("name", row["name"]), ("start", f"{row['start_ns']} ns"), ("duration", exact)]
+        details += [(label, str(row[name])) for name, label in _DETAILS.items() if row[name] is not None]
+        counters = db.search(run, "kernel_counter", where=[f"slice_id={id}"])
+        more = [*(row["args"] or {}).items(), *((c["counter"], c["value"]) for c in counters if c["value"] is not None)]
+        details += [(key, value if isinstance(value, str) else text.to_json(value, indent=0)) for key, value in more]
+        parents = db.search(run, "slice", where=[f"id={row['parent_id'] or 0}"])
+        related = [
+            _related(parent, "launched by" if row["device"] and not parent["device"] else "within")
+            for parent in parents
         ]
-        counters = db.search(run, "kernel_counter", where=[f"source_id={source}", f"start_ns={start_ns}", f"seq={seq}"])
-        more = (row["args"] or {}) | {c["counter"]: c["value"] for c in counters if c["value"] is not None}
-        return json_reply([*details, *((key, readable("", value)) for key, value in more.items())])
+        launched = [
+            each for each in db.search(run, "slice", where=[f"parent_id={id}"]) if each["device"] and not row["device"]
+        ]
+        related += [_related(each, "launches") for each in launched[:_MOST_LAUNCHED]]
+        if len(launched) > _MOST_LAUNCHED:
+            details.append(("launches", f"{len(launched)} in all; a search for parent_id={id} lists them"))
+        page = link("/operator", run=run, kind=row["kind"], name=row["name"] or [""])
+        is_summed = db.search(
+            run, condition={"filter_condition": {name: {"in": [row[name]]} for name in ("kind", "name")}}, limit=1
+        )
+        return json_reply(
+            _related(row, "") | {"details": details, "related": related, "page": page if is_summed else None}
+        )
     raise profdb.NotFoundError("There is no such slice.")
+
+
+def _related(row: dict[str, Any], relation: str) -> dict[str, Any]:
+    told = {name: row[name] for name in ("id", "rank", "source_id", "process", "thread", "start_ns")}
+    told |= {
+        "end_ns": row["start_ns"] + (row["dur_ns"] or 0),
+        "name": text.shortened(row["name"]),
+        "relation": relation,
+    }
+    return _exact(told, "id", "start_ns", "end_ns")
+
+
+def _exact(values: dict[str, Any], *names: str) -> dict[str, Any]:
+    return values | {name: str(values[name]) for name in names if values[name] is not None}

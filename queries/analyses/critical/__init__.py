@@ -11,6 +11,7 @@ from profdb.queries.analyses.critical import events
 from profdb.queries.analyses.critical.events import Slice
 from profdb.queries.analyses.critical.graph import Edge, Graph, Window
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.results import Tabular
 from profdb.queries.scope import Scope, grouped, percent
 
 MOST_SLICES = 60_000
@@ -44,10 +45,13 @@ class Segment:
     name: str | None
     start_ns: int
     end_ns: int
+    source_id: int
+    track_id: int | None
+    """As in a window's tracks."""
 
 
 @dataclass(frozen=True)
-class CriticalPath:
+class CriticalPath(Tabular):
     operators: list[OnPath]
     modules: list[OnPath]
     parts: list[OnPath]
@@ -110,9 +114,14 @@ def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = No
         name, module = (_name(edge.of), edge.of.module) if edge.of else (None, None)
         spent[edge.what, name, module] += round(end - start)
         if window is replay.windows[0]:
-            is_more = segments and (segments[-1].what, segments[-1].name) == (edge.what, name)
-            end_ns = segments.pop().end_ns if is_more else replay.graph.origin + round(end)
-            segments.append(Segment(edge.what, name, replay.graph.origin + round(start), end_ns))
+            track, origin = edge.of.track if edge.of else None, replay.graph.origin
+            is_more = segments and (segments[-1].what, segments[-1].name, segments[-1].track_id) == (
+                edge.what,
+                name,
+                track,
+            )
+            times = origin + round(start), segments.pop().end_ns if is_more else origin + round(end)
+            segments.append(Segment(edge.what, name, *times, replay.stretch.source["id"], track))
 
     def summed(key: Callable[[_Key], object], name: Callable[[list[_Key]], str | None]) -> list[OnPath]:
         times = [(of, sum(map(spent.__getitem__, of)) / len(replay.windows)) for of in grouped(spent, key).values()]

@@ -26,6 +26,8 @@ class Finding:
     """`replay` of the critical path; or `bound`, where only an upper limit is known."""
     place: str | None = None
     """In the user's code."""
+    operator: str | None = None
+    """The key of the operator that it is about."""
 
 
 def named(ranks: list[int]) -> str:

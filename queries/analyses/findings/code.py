@@ -48,6 +48,7 @@ class InCode:
                     "Keep the value on the device, read it a step later, or copy with `non_blocking=True`.",
                     wait.idle_after_ns,
                     place=wait.place or None,
+                    operator=wait.operator or wait.call,
                 )
         for reason, (name, title, advice) in _PAUSES.items():
             culprits = [each for each in self._idle.culprits if each.reason == reason]
@@ -72,6 +73,7 @@ class InCode:
                     "Try sizes that are multiples of 64, a smaller type, or tuned kernels.",
                     roof.excess_ns,
                     place=roof.module,
+                    operator=roof.name,
                 )
 
     def place_of(self, finding: Finding, kernel: str | None) -> str | None:

@@ -192,6 +192,7 @@ class StepTime:
                     "Check its input shapes and precision in `profdb search RUN op_shape`, or replace it "
                     "with a fused one.",
                     min(time_ns, self.whole_ns),
+                    operator=top.name,
                 )
 
     def _compiler(self) -> Iterator[Finding]:

@@ -1,0 +1,99 @@
+"""The time of operators and modules in a step, for each of many runs."""
+
+import re
+
+import sqlalchemy as sa
+
+from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.names import check_text, is_storable
+from profdb.db.tables import code, events, rollups, runs
+from profdb.queries.scope import by_id, grouped
+from profdb.queries.trends.measures import RunIds
+from profdb.queries.trends.profile import Key
+
+_SOURCE = runs.source.c
+
+
+def operator_times(
+    connection: sa.Connection, ids: RunIds, key: str | None = None, only_kind: str | None = None
+) -> dict[int, dict[Key, float]]:
+    """Self time in a step of each run's operators, or the whole time of the one with this key."""
+    op, op_step = events.op.c, rollups.op_step.c
+    covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(
+        _SOURCE.run_id.in_(ids), _SOURCE.counts
+    )
+    steps = {
+        (run_id, name): int(n)
+        for run_id, name, n in connection.execute(covered.group_by(_SOURCE.run_id, _SOURCE.format))
+    }
+    op_key = sa.func.coalesce(op.op_key, op.name)
+    spent = sa.select(sa.func.sum(op_step.total_ns if key else op_step.self_ns))
+    spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
+    query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
+    query = query.join_from(runs.source, events.op).where(
+        _SOURCE.run_id.in_(ids),
+        _SOURCE.counts,
+        *([op_key == key] if key else []),
+        *([op.kind == only_kind] if only_kind else []),
+    )
+    times: dict[int, dict[Key, float]] = {}
+    for run_id, source_format, kind, name, role, total in connection.execute(query):
+        if total is not None and name != "ProfilerStep":
+            of_run, which = times.setdefault(run_id, {}), ("input" if role == "input" else kind, name)
+            of_run[which] = of_run.get(which, 0) + int(total) / steps[run_id, source_format]
+    return times
+
+
+def of_operator(
+    connection: sa.Connection, ids: RunIds, in_order: list[int], text: str, only_kind: str | None
+) -> tuple[str, dict[int, float]]:
+    """The operator with this key, else the only one whose key holds the text in the newest or the oldest run."""
+    check_text(only_kind)
+    if not is_storable(text):
+        raise UsageError(f"{text[:60]!r} is not valid text.")
+    known = {
+        key
+        for of_run in operator_times(connection, [in_order[0], in_order[-1]], None, only_kind).values()
+        for _, key in of_run
+    }
+    matches = [text] if text in known else sorted(key for key in known if text.lower() in key.lower()) or [text]
+    if len(matches) > 1:
+        raise UsageError(
+            f"{text!r} is part of {len(matches)} operators' keys, such as {matches[0]!r} and {matches[1]!r}."
+        )
+    times = operator_times(connection, ids, matches[0], only_kind)
+    if not times:
+        raise NotFoundError(
+            f"No run has a timeline with the operator {text!r}. `profdb search RUN op_stat` lists their keys."
+        )
+    # One name may stand for a host operator and for its mirror on the device. The longer one counts.
+    kind = max(
+        {key for of_run in times.values() for key in of_run},
+        key=lambda key: (sum(key in t for t in times.values()), sum(t.get(key, 0) for t in times.values()), key),
+    )
+    return f"{matches[0]} per_step_ns", {run_id: of_run[kind] for run_id, of_run in times.items() if kind in of_run}
+
+
+def of_module(connection: sa.Connection, ids: RunIds, text: str) -> tuple[str, dict[int, float]]:
+    """With its children, on the device if it launches anything. A `*` stands for any instance, as in `modules`."""
+    module, path, work = code.module.c, code.code_path.c, code.work.c
+    within = re.compile(re.escape(text).replace(r"_\*", r"_\d+") + "(/.*)?", re.DOTALL)
+    known = sa.select(module.module).join_from(runs.source, code.module).where(_SOURCE.run_id.in_(ids)).distinct()
+    if not (names := [name for name in connection.execute(known).scalars() if within.fullmatch(name)]):
+        raise NotFoundError(f"No run has a module {text[:200]!r}. `profdb modules RUN --format csv` lists their paths.")
+    steady = (_SOURCE.run_id.in_(ids), _SOURCE.counts, work.counted, work.steps > 0)
+    works = sa.select(*_SOURCE["run_id", "format", "basis"], *work["source_id", "id", "steps", "elements"])
+    sums = (sa.func.sum(path[f"step_{side}_ns"]) for side in ("device", "host"))
+    query = sa.select(path.source_id, path.work_id, *sums).join_from(runs.source, code.code_path)
+    wanted: sa.BindParameter[str] = sa.bindparam("modules", names, expanding=True, literal_execute=len(names) > 10_000)
+    query = query.join(code.module, by_id(code.module, path.module_id))
+    query = query.where(_SOURCE.run_id.in_(ids), module.module.in_(wanted)).group_by(path.source_id, path.work_id)
+    spent = {(row[0], row[1]): row[2:] for row in connection.execute(query)}
+    side, values = 0 if any(device for device, _ in spent.values()) else 1, {}
+    found = connection.execute(works.join_from(runs.source, code.work).where(*steady).order_by(_SOURCE.id))
+    for run_id, own in grouped(found, lambda row: row.run_id).items():
+        best = max(own, key=lambda row: (row.basis != "capture", row.elements))
+        own = [row for row in own if row.format == best.format]
+        if times := [row.steps * int(spent[key][side]) for row in own if (key := (row.source_id, row.id)) in spent]:
+            values[run_id] = sum(times) / sum(row.steps for row in own)
+    return f"{text} {('device', 'host')[side]}_ns", values

@@ -1,0 +1,135 @@
+"""A workload's history."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from starlette.responses import Response
+
+import profdb
+from profdb import text
+from profdb.web.pages import pictures, rendering
+from profdb.web.pages.forms import Fields
+from profdb.web.pages.links import Links, link
+from profdb.web.pages.tables import Table, table
+from profdb.web.replies import Db
+
+router = APIRouter()
+
+_METRICS = {
+    "step_ns": "step time",
+    "compute_ns": "compute",
+    "exposed_communication_ns": "communication not hidden",
+    "input_wait_ns": "host in the loader",
+    "idle_ns": "idle",
+    "idle_input_ns": "idle for input",
+    "idle_host_ns": "idle for the host",
+    "idle_queued_ns": "idle with work queued",
+    "flop_utilization_percent": "FLOP utilisation",
+    "bus_bytes_per_s": "bus bandwidth",
+    "peak_memory_bytes": "peak memory",
+}
+_OPERATORS_PER_PAGE = 10
+
+
+def trend(found: "profdb.History") -> pictures.Chart | None:
+    """A point leads to the comparison of its run with the one before."""
+    names = [point.run for point in found.points]
+    places = {name: place for place, name in enumerate(names, 1)}
+
+    def place(x: float) -> tuple[str, str | None]:
+        name, before = names[int(x) - 1], names[max(0, int(x) - 2)]
+        return name, link("/compare", base=before, new=name) if x > 1 else link("/run", run=name)
+
+    marks = [(places[change.first_run] - 0.5, "level-change") for change in found.change_points]
+    marks += [(places[c.first_run] - 0.4, "work-change") for c in found.work_changes if places.get(c.first_run, 0) > 1]
+    values = {"value": {float(number): point.value for number, point in enumerate(found.points, 1)}}
+    label = _METRICS.get(found.metric) or ("time" if found.metric.endswith("_ns") else text.printable(found.metric))
+    return pictures.line_chart("run, oldest first", label, found.metric, values, place=place, marks=marks)
+
+
+def _series(links: Links, metric: str, operator: str, kind: str, module: str) -> dict[str, Any]:
+    operator = operator if links.resolve(operator) else operator.strip()
+    if operator:
+        return {"operator": operator, "kind": kind}
+    return {"module": module} if module else {"metric": metric}
+
+
+@router.get("/history")
+def history_page(
+    request: Request,
+    db: Db,
+    fields: Fields,
+    workload: str,
+    metric: str = "",
+    operator: str = "",
+    kind: str = "",
+    module: str = "",
+    csv: str = "",
+) -> Response:
+    recent = db.runs(workload=workload, limit=20)
+    if not recent:
+        raise profdb.NotFoundError(f"No run has the workload {workload[:200]!r}.")
+    links, page = Links(db, recent[0]), rendering.page_of(request, "newest_operators")
+    limit, number = (None, None) if csv else (_OPERATORS_PER_PAGE, page)
+    operators = db.search(links.run.run, sort="self_ns", limit=limit, page=number)
+    asked = _series(links, metric, operator, kind, module.strip())
+
+    def history() -> "profdb.History":
+        return db.history(workload, **asked, **fields.filters)
+
+    found = None if fields.errors else fields.attempt(next(iter(asked)), history)
+    if has_no_steps := asked == {"metric": ""} and "metric" in fields.errors and not any(fields.filters.values()):
+        fields.errors.clear()
+        for top in db.search(links.run.run, where=["self_ns>0", "op_key!="], sort="self_ns", limit=1):
+            asked = {"operator": top["op_key"], "kind": top["kind"]}
+            found = fields.attempt("operator", history)
+    column = found.metric.rpartition(" ")[2] if found else ""
+    points = (
+        [
+            {"run": p.run, "started_at": p.started_at, "commit": p.commit_sha, column: p.value}
+            for p in found.points[::-1]
+        ]
+        if found
+        else []
+    )
+    tables = {
+        "points": table(
+            points,
+            size=25,
+            named="run",
+            ways=lambda row: {"run": link("/run", run=row["run"])},
+            headings={column: _METRICS.get(column, "")},
+        ),
+        "change_points": table(found.change_points[::-1] if found else [], size=5),
+        "work_changes": table(found.work_changes[::-1] if found else [], size=5),
+        "left_out": table(
+            [{"run": name} for name in found.left_out] if found else [],
+            size=5,
+            named="run",
+            ways=lambda row: {"run": link("/run", run=row["run"])},
+        ),
+        "newest_operators": Table(
+            operators,
+            ["name", "kind", "rank", "calls", "self_ns", "total_ns"],
+            _OPERATORS_PER_PAGE,
+            is_one_page=True,
+            named="name",
+            ways=lambda row: (
+                links.history(operator=row["op_key"], kind=row["kind"]) | links.operator(row["name"], row["kind"])
+            ),
+        ),
+    }
+    return rendering.page(
+        request,
+        "history.html",
+        tables,
+        fields.status,
+        workload=workload,
+        found=found,
+        trend=found and trend(found),
+        fields=fields,
+        asked=dict.fromkeys(("metric", "operator", "kind", "module"), "") | asked,
+        metrics=_METRICS | {name: name for run in recent for name in sorted(run.metrics) if name not in _METRICS},
+        has_no_steps=has_no_steps,
+        links=links,
+    )
