@@ -129,4 +129,7 @@ def _over_ranks(causes: list[Cause]) -> list[Cause]:
 
 
 def _best_first(causes: list[Cause]) -> list[Cause]:
-    return sorted(causes, key=lambda cause: (not cause.work_changed, -abs(cause.change_ns), cause.place))
+    """Work that changed only in the backward pass mostly follows from an edit elsewhere."""
+    return sorted(
+        causes, key=lambda c: (not c.work_changed, c.work_changed and c.phase == "backward", -abs(c.change_ns), c.place)
+    )

@@ -165,7 +165,7 @@ def causes(found: list[Found], speed: Speed) -> list[Cause]:
                 work_changed=True,
                 kind="work",
                 changes=list(dict.fromkeys(each.change for each in (*own, *also))),
-                phase=own[0].pairs[0].node.phase,
+                phase=min((each.pairs[0].node.phase for each in own), key="backward".__eq__),
                 instances=len(instances),
             )
         )

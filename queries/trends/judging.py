@@ -114,11 +114,16 @@ class Judge:
 
 def _slower(earlier: Floats, values: Floats, relative_error: float | None) -> Floats:
     """For each row of earlier runs, the chance that an unchanged run comes out this much slower."""
+    # Noise multiplies, so where it is large a slow run is likelier than a quick one. Logarithms make the two alike.
+    in_logs = (earlier > 0).all(axis=1) & (values > 0)
+    earlier, values = earlier.astype(np.float64), values.astype(np.float64)
+    earlier[in_logs], values[in_logs] = np.log(earlier[in_logs]), np.log(values[in_logs])
     count, usual = earlier.shape[1], earlier.mean(axis=1)
+    size = np.where(in_logs, 1, usual)
     if relative_error is None:
-        variance = np.maximum(earlier.var(axis=1, ddof=1), (_LEAST_NOISE * usual) ** 2) * (1 + 1 / count)
+        variance = np.maximum(earlier.var(axis=1, ddof=1), (_LEAST_NOISE * size) ** 2) * (1 + 1 / count)
     else:
-        variance = (relative_error * usual) ** 2
+        variance = (relative_error * size) ** 2
     test = statistics.t_test(values - usual, variance, count - 1 if relative_error is None else 30)
     return np.where(values > usual, test.p / 2, 1.0)
 

@@ -15,7 +15,7 @@ from profdb.web.replies import Db
 router = APIRouter()
 
 _WATERFALL_PARTS = 8
-_COLUMNS = "name verdict base_ns new_ns change_ns low_ns high_ns base_calls new_calls"
+_COLUMNS = "name verdict base_ns new_ns change_ns low_ns high_ns"
 _HEADINGS = {"low_ns": "95% from", "high_ns": "to"}
 
 

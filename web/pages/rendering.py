@@ -21,7 +21,7 @@ _LAST_PAGE = 10**6
 
 def _prose(words: str) -> Markup:
     """What a message has between backticks is code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text.printable(words))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text.printable(words)))))
 
 
 _TEMPLATES = jinja2.Environment(

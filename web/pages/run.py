@@ -16,8 +16,9 @@ from profdb.web.replies import Db
 
 router = APIRouter()
 
-_OPERATORS_PER_PAGE = 25
+_OPERATORS_PER_PAGE = 15
 _OPERATOR_COLUMNS = ("name", "kind", "rank", "calls", "total_ns", "self_ns", "avg_ns", "p95_ns", "max_ns")
+_STATUSES = ("failed", "partial", "unsupported", "ok", "skipped")
 _SEVERITIES = ("error", "warning", "info")
 
 
@@ -58,7 +59,7 @@ def run_page(
 
 def _sources(story: Story, run: "profdb.Run") -> list[str]:
     """Returns what the reader must know before any figure."""
-    sources = sorted(story.db.search(run.run, "source"), key=lambda row: row["status"] not in ("failed", "partial"))
+    sources = sorted(story.db.search(run.run, "source"), key=lambda row: _STATUSES.index(row["status"]))
     problems = sorted(story.db.search(run.run, "problem"), key=lambda row: _SEVERITIES.index(row["severity"]))
     story.tables["sources"] = table(sources, "path format status rank slices size_bytes reason")
     story.tables["problems"] = table(problems, "rank severity code count message")

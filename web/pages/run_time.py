@@ -42,7 +42,8 @@ def ranks(story: Story) -> None:
     """Always of all ranks, since they are judged against each other."""
     cluster = story.db.cluster(story.run, phase=story.phase)
     collectives = story.db.collectives(story.run, rank=story.rank, phase=story.phase, top=ALL_ROWS)
-    story.first_ranks[:0] = [slow.rank for slow in (cluster.straggler, collectives.late) if slow]
+    late = collectives.late if collectives.late and collectives.late.calls_percent > 50 else None
+    story.first_ranks[:0] = [slow.rank for slow in (cluster.straggler, late) if slow]
     shades = {column: _shades(cluster.ranks, column) for column in _OF_RANKS} if len(cluster.ranks) > 1 else {}
     shades = {column: found for column, found in shades.items() if found}
     story.tables |= {
@@ -64,13 +65,19 @@ def _shades(times: Sequence[Any], column: str) -> dict[int, int]:
     """From 0 to 4, by how far a rank lies above the lowest. Small differences stay pale, however they rank."""
     values = {each.rank: getattr(each, column) for each in times if getattr(each, column) is not None}
     low, high = min(values.values(), default=0), max(values.values(), default=0)
-    return {rank: round(4 * (value - low) / max(high - low, high / 4)) for rank, value in values.items() if high > 0}
+    step_ns = max(each.step_ns or 0 for each in times) if column.endswith("_ns") else 0
+    return {
+        rank: round(4 * (value - low) / max(high - low, high / 4, step_ns / 10))
+        for rank, value in values.items()
+        if high > 0
+    }
 
 
 def steps(story: Story) -> None:
     found = story.db.steps(story.run, rank=story.rank)
     split = story.db.breakdown(story.run, rank=story.rank, phase=story.phase, top=ALL_ROWS)
-    times = [name for name in _STEP_TIMES if name != "mark" or any(each.mark != each.total for each in found.steps)]
+    times = [name for name in _STEP_TIMES if any(getattr(each, name) for each in found.steps)]
+    times = [name for name in times if name != "mark" or any(each.mark != each.total for each in found.steps)]
     units, parts = dict.fromkeys(_STEP_TIMES, "ms"), story.in_order([*split.ranks, *split.other_phases])
     has_steps = any(each.step_ns is not None for each in parts)
     shown = f"rank phase {'step_ns' if has_steps else 'span_ns'} compute_ns exposed_communication_ns memory_ns idle_ns"
@@ -160,6 +167,8 @@ def code(story: Story) -> None:
     side = "device_ns" if any(phase.device_ns for phase in modules.phases) else "host_ns"
     phases = [phase.phase for phase in modules.phases if getattr(phase, side)] if len(modules.phases) > 1 else []
 
+    sides = [name for name in ("host_ns", "device_ns") if any(getattr(phase, name) for phase in modules.phases)]
+
     def by_phase(items: Sequence[Any]) -> list[dict[str, Any]]:
         spent = ({phase.phase: getattr(phase, side) for phase in item.phases} for item in items)
         return [
@@ -167,9 +176,9 @@ def code(story: Story) -> None:
             for item, of in zip(items, spent, strict=True)
         ]
 
-    times = f"calls host_ns {'device_ns' * (side == 'device_ns')} {' '.join(f'{phase}_ns' for phase in phases)}"
+    times = f"calls {' '.join(sides)} {' '.join(f'{phase}_ns' for phase in phases)}"
     story.tables |= {
-        "phases": table(modules.phases if phases else []),
+        "phases": table(modules.phases if phases else [], f"phase {' '.join(sides)}"),
         "module_tree": table(
             by_phase(modules.modules),
             f"module instances {times}",
@@ -188,7 +197,10 @@ def code(story: Story) -> None:
             headings={"operator": "mostly"},
         ),
     }
-    story.values |= {"phase_side": side.removesuffix("_ns") if phases else None, "code_notes": own.notes}
+    story.values |= {
+        "phase_side": side.removesuffix("_ns") if phases else None,
+        "code_notes": [note.replace(", so these are its operators", "") for note in own.notes],
+    }
 
 
 def flame(story: Story, side: str | None, focus: int) -> None:

@@ -144,7 +144,7 @@ async function markPath(moves) {
   state.path = path;
   const end = BigInt(path.origin_ns) + BigInt(path.segments.at(-1)?.end_ns ?? 0);
   if (moves) await goTo({ rank: path.rank, start_ns: path.origin_ns, end_ns: end }, 0.02);
-  say(`${path.words} It is marked in red.`);
+  say(`${path.words} A red line marks the track that it is on.`);
   draw();
 }
 

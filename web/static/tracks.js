@@ -1,7 +1,7 @@
 // Paints a window's tracks on the timeline's canvas, which shows the part of them that is scrolled to.
 
 export const LANE = 18;
-const [AXIS, TITLE, STRIP] = [24, 20, 8];
+const [AXIS, TITLE, STRIP] = [24, 25, 8];
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
@@ -58,7 +58,7 @@ export function paint(canvas, { data, boxes, view, scroll, chosen, path }) {
     ctx.fillStyle = colour("--tag");
     ctx.fillRect(0, track.top, width, TITLE - 2);
     ctx.fillStyle = ink;
-    ctx.fillText(`rank ${track.rank} · ${track.process} · ${track.thread}`, 4, track.top + TITLE / 2 - 1);
+    ctx.fillText(`rank ${track.rank} · ${track.process} · ${track.thread}`, 4, track.top + 10);
     ctx.fillStyle = quiet;
     for (const [first, last] of track.merged) {
       const [x, room] = span(data.start_ns + first * pixel, data.start_ns + (last + 1) * pixel);
@@ -87,9 +87,7 @@ export function paint(canvas, { data, boxes, view, scroll, chosen, path }) {
     if (!track || !inView(shift + start_ns, shift + end_ns)) continue;
     const [x, room] = span(shift + start_ns, shift + end_ns);
     ctx.globalAlpha = what === "host" || what === "device" ? 1 : 0.4;
-    ctx.fillRect(x, track.top + TITLE - 5, room, 4);
-    ctx.globalAlpha /= 8;
-    ctx.fillRect(x, track.top + TITLE, room, track.strip + STRIP - track.top - TITLE);
+    ctx.fillRect(x, track.top + TITLE - 7, room, 6);
   }
   ctx.globalAlpha = 1;
 

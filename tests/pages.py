@@ -1,0 +1,27 @@
+"""Short ways to read a page in the browser."""
+
+import csv
+from urllib.parse import parse_qs, urlsplit
+
+
+def shown(page, table):
+    """The rows of a table, each by its columns' names."""
+    return page.locator(f"[data-table={table}]").evaluate(
+        """table => [...table.tBodies[0].rows].map(row => Object.fromEntries(
+            [...table.querySelectorAll('th')].map((head, place) => [head.dataset.column, row.cells[place].textContent])))"""
+    )
+
+
+def downloaded(page, table):
+    with page.expect_download() as download:
+        page.locator(f"a[href$='csv={table}']").click()
+    with download.value.path().open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def query(page):
+    return {name: values[0] for name, values in parse_qs(urlsplit(page.evaluate("location.href")).query).items()}
+
+
+def values(page, picture):
+    return page.locator(f"#{picture} [data-words]").evaluate_all("items => items.map(item => item.dataset.words)")

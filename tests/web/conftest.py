@@ -1,0 +1,59 @@
+"""Real Chromium against a real server. Any console error, dialog or request to another host fails the test."""
+
+import shutil
+import socket
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+
+from profdb.web import create_app
+
+
+@pytest.fixture(scope="module")
+def browser(unavailable):
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        unavailable("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@contextmanager
+def _served(db):
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(create_app(db), log_level="error"))
+    (thread := threading.Thread(target=server.run, args=([listener],))).start()
+    yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    server.should_exit = True
+    thread.join()
+
+
+@pytest.fixture
+def browse(browser):
+    """Opens a window on a database. `refusals` allows answers with an error status."""
+    faults = []
+    with ExitStack() as stack:
+
+        def open_page(db, *, refusals=False):
+            address = stack.enter_context(_served(db))
+            page = stack.enter_context(browser.new_page(base_url=address, viewport={"width": 1024, "height": 900}))
+            allowed = "Failed to load resource" if refusals else "\0"
+            page.on(
+                "console", lambda said: said.type == "error" and allowed not in said.text and faults.append(said.text)
+            )
+            page.on("pageerror", faults.append)
+            page.on("dialog", faults.append)
+            page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+            expect.set_options(timeout=20_000)
+            return page
+
+        yield open_page
+    assert faults == []
+
+
+@pytest.fixture
+def page(browse, filled):
+    return browse(filled)

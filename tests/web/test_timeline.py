@@ -1,0 +1,126 @@
+import json
+
+import pytest
+from inputs import capture, span, trace
+from pages import query
+from playwright.sync_api import expect
+
+
+def settled(page):
+    expect(page.locator("#timeline")).to_have_attribute("aria-busy", "false")
+    return [int(query(page)[end]) for end in ("start", "end")]
+
+
+def details(page):
+    expect(page.locator("#slice dl")).to_be_visible()
+    return dict(zip(*(page.locator(f"#slice {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
+
+
+def exported(page, link):
+    with page.expect_download() as download:
+        page.locator(link).click()
+    return json.loads(download.value.path().read_text())
+
+
+def test_it_zooms_and_downloads_its_window(page, filled):
+    page.goto("/timeline?run=nightly-24&rank=0")
+    _, length = settled(page)
+    page.get_by_role("button", name="Zoom in").click()
+    assert settled(page) == pytest.approx([length * 0.3, length * 0.7], abs=2)
+    slices = sum(event["ph"] == "X" for event in exported(page, "#download")["traceEvents"])
+    assert slices / filled.search("nightly-24", "slice", where="rank=0").total == pytest.approx(0.4, abs=0.1)
+
+
+def test_a_slice_at_any_depth_is_drawn_and_reached_by_pointer_or_keys(browse, lite, tmp_path):
+    frames = [span(f"f.py({n}): call", n, 1000 - 2 * n, "python_function") for n in range(60)]
+    lite.ingest(trace(tmp_path / "t.json", [*frames, span("aten::mm", 100, 800)]), run="r")
+    (page := browse(lite)).goto("/timeline?run=r")
+    settled(page)
+    page.locator("#tracks").evaluate("tracks => tracks.scrollTo(0, 1e6)")
+    box = page.locator("#timeline").bounding_box()
+    page.mouse.click(box["x"] + 300, box["y"] + box["height"] - 22)
+    assert details(page)["name"] == "aten::mm"
+    page.keyboard.press("ArrowUp")
+    expect(page.locator("#slice")).to_contain_text("f.py(59): call")
+
+
+def test_it_says_which_ranks_it_shows_and_reaches_the_others(browse, lite, tmp_path):
+    for rank in range(8):
+        capture(tmp_path / f"{rank}.json", rank=rank, world=8)
+    lite.ingest(tmp_path, run="r")
+    (page := browse(lite)).goto("/timeline?run=r")
+    expect(page.locator("#range")).to_contain_text("Of 8 ranks, 0, 1, 2, 3 are drawn and downloaded")
+    assert len(exported(page, "#download-all")["profdb"]["sources"]) == 8
+    page.get_by_role("combobox").select_option("7")
+    page.get_by_role("button", name="Show", exact=True).click()
+    expect(page.locator("#range")).to_contain_text("7 is drawn")
+
+
+def test_a_slices_panel_has_the_files_values_beside_it_and_its_url_restores_it(browse, lite, tmp_path):
+    base = 1_750_000_000_000_000
+    events = [
+        span("aten::mm", f"{base}.007", 1234.567, **{"External id": 42, "alpha": 0.123456789}),
+        span("aten::add", base + 2000, 9),
+    ]
+    lite.ingest(trace(tmp_path / "t.json", events), run="r")
+    (page := browse(lite, refusals=True)).goto("/timeline?run=r")
+    settled(page)
+    page.locator("#timeline").press("n")
+    for _ in range(2):
+        assert (
+            details(page).items()
+            >= {
+                "start": f"{base}007 ns",
+                "duration": "1234567 ns (1.23 ms)",
+                "External id": "42",
+                "alpha": "0.123456789",
+            }.items()
+        )
+        canvas, panel = (page.locator(part).bounding_box() for part in ("#timeline", "#slice"))
+        assert panel["x"] >= canvas["x"] + canvas["width"]
+        page.reload()
+    details(page)
+    page.route("**/timeline/slice*", lambda route: route.abort())
+    page.locator("#timeline").press("n")
+    expect(page.locator("#slice")).to_contain_text("could not be loaded")
+    expect(page.locator("#slice")).not_to_contain_text("1234567")
+
+
+def test_it_finds_by_name_and_goes_from_a_kernel_to_its_launch_and_back(page, filled):
+    kernels = list(
+        filled.search(
+            "nightly-24",
+            "slice",
+            where=["rank=1", "name~softmax_warp_forward", "step>1"],
+            sort="start_ns",
+            ascending=True,
+        )
+    )
+    page.goto("/timeline?run=nightly-24&rank=1")
+    settled(page)
+    page.get_by_label("Name").fill("Softmax_Warp_Forward ")
+    for button, place in (("Find next", 0), ("Find next", 1), ("Previous", 0)):
+        page.get_by_role("button", name=button).click()
+        expect(page.locator("#slice")).to_contain_text(f"{kernels[place]['start_ns']} ns")
+    page.get_by_role("button", name="launched by cudaLaunchKernel").click()
+    expect(page.locator("#slice dd").first).to_have_text("cudaLaunchKernel")
+    assert details(page)["correlation"] == str(kernels[0]["correlation"])
+    page.get_by_role("button", name="launches").click()
+    expect(page.locator("#slice dd").first).to_contain_text("softmax_warp_forward")
+    page.get_by_label("Name").fill("nothing of the sort")
+    page.keyboard.press("Enter")
+    expect(page.locator("#message")).to_contain_text("No slice of rank 1 has")
+
+
+def test_it_goes_to_a_step_and_marks_its_critical_path(page, filled):
+    (step,) = filled.search("nightly-03", "step", where=["rank=0", "step=5"])
+    page.goto("/timeline?run=nightly-03&rank=0&step=5")
+    page.wait_for_function("() => Number(new URLSearchParams(location.search).get('start')) > 0")
+    start, end = settled(page)
+    assert start < step["start_ns"] - filled.window("nightly-03", rank=0).origin_ns < end < start + 1.1 * step["dur_ns"]
+    red = """canvas => new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer)
+        .filter(pixel => pixel === 0xff362fbf).length"""
+    assert page.locator("#timeline").evaluate(red) == 0
+    page.get_by_label("Critical path").check()
+    expect(page.locator("#message")).to_contain_text("The critical path of step 5 on rank 0")
+    assert page.locator("#timeline").evaluate(red) > 100

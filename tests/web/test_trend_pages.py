@@ -1,0 +1,78 @@
+from inputs import capture, launch, span, step, trace
+from pages import shown, values
+from playwright.sync_api import expect
+
+from profdb.text import readable
+
+
+def test_a_comparison_leads_to_the_code_and_colours_only_what_changed(page, filled):
+    page.goto("/compare?base=nightly-23&new=nightly-24")
+    found = filled.compare("nightly-23", "nightly-24")
+    expect(page.locator("#headline")).to_have_text(found.headline)
+    expect(page.locator(".cause").first).to_contain_text(found.causes[0].place)
+    bars = page.locator("#waterfall td.number").all_inner_texts()
+    assert (bars[0], bars[-1]) == (readable("step_ns", found.step.base_ns), readable("step_ns", found.step.new_ns))
+    styles = page.locator("#waterfall rect:not(.level)").evaluate_all("bars => bars.map(bar => bar.classList[0])")
+    assert styles == [part.verdict.replace(" ", "-") for part in found.leading_parts(8)]
+    colours = {
+        page.locator(f"#waterfall rect.{style}").first.evaluate("bar => getComputedStyle(bar).fill")
+        for style in ("added", "no-change")
+    }
+    assert len(colours) == 2
+    expect(page.locator("#flame .more3").first).to_contain_text("aten::contiguous")
+
+
+def test_long_names_show_where_they_differ(browse, lite, tmp_path):
+    names = [f"void gemm<{'cute::Layout, ' * 20}{tile}, {'Epilogue, ' * 20}>()" for tile in ("TileM128", "TileN256")]
+    for run, name in zip("ab", names, strict=True):
+        events = [
+            e for n in range(4) for e in (step(n, 100 * n, 90), *launch(n + 1, 100 * n + 1, name, 100 * n + 5, 50))
+        ]
+        lite.ingest(trace(tmp_path / f"{run}.json", events))
+    (page := browse(lite)).goto("/compare?base=a&new=b")
+    for tile in ("M128", "N256"):
+        expect(page.locator("#waterfall")).to_contain_text(tile)
+        expect(page.locator("[data-table=changes]")).to_contain_text(tile)
+
+
+def test_runs_without_steps_are_compared_and_followed_by_their_operators(browse, lite, tmp_path):
+    for n in range(2):
+        lite.ingest(
+            trace(tmp_path / f"r{n}.json", [span("aten::mm", 0, 100 + 50 * n), span("aten::add", 200, 5)]), workload="w"
+        )
+    (page := browse(lite)).goto("/history?workload=w")
+    assert values(page, "trend") == ["r0: 100 µs", "r1: 150 µs"]
+    page.locator("[data-table=newest_operators]").get_by_text("aten::add").click()
+    expect(page.locator("#trend [data-words]").first).to_have_attribute("data-words", "r0: 5.00 µs")
+    page.goto("/compare?base=r0&new=r1")
+    assert shown(page, "others")[0]["change_ns"] == "+50.0 µs"
+    lite.ingest(capture(tmp_path / "marked.json"))
+    lite.ingest(trace(tmp_path / "bare.json", launch(1, 0, "gemm", 5, 50)))
+    page.goto("/compare?base=marked&new=bare")
+    expect(page.locator("#details")).to_contain_text(
+        "kernel (measured by step in marked, over the whole capture in bare)"
+    )
+    expect(page.locator("#details")).not_to_contain_text("kernel (only in")
+
+
+def test_a_history_marks_changes_of_work_and_opens_a_comparison_by_pointer_or_key(page, filled):
+    found = filled.history("transformer")
+    for way in ("pointer", "key"):
+        page.goto("/history?workload=transformer")
+        assert page.locator("#trend line.work-change").count() == len(found.work_changes) > 0
+        expect(page.locator("#work_changes-top")).to_contain_text("aten::contiguous")
+        if way == "pointer":
+            page.locator("#trend circle").nth(16).click()
+        else:
+            for key in ("End", *["ArrowLeft"] * 7, "Enter"):
+                page.locator("#trend").press(key)
+        expect(page.locator("h1")).to_have_text("nightly-16 → nightly-17")
+
+
+def test_a_modules_history_ends_at_its_time_in_the_newest_run(browse, filled):
+    (page := browse(filled, refusals=True)).goto("/history?workload=transformer&module=Net_0/Block_*")
+    block = next(each for each in filled.modules("nightly-24").modules if each.module == "Net_0/Block_*")
+    assert values(page, "trend")[-1] == f"nightly-24: {readable('time_ns', block.device_ns)}"
+    page.get_by_label("or module").fill("Nothing_0")
+    page.keyboard.press("Enter")
+    expect(page.locator(".field:has([name=module])").get_by_role("alert")).to_contain_text("Nothing_0")
