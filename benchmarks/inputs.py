@@ -1,8 +1,11 @@
 """The large inputs. They are generated once and kept in the benchmark's folder."""
 
 import gzip
+import json
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import profdb
 from profdb.samples import ascend, npu, nsys, pytorch
@@ -10,6 +13,10 @@ from profdb.samples import ascend, npu, nsys, pytorch
 LAYERS = 96
 JOB = pytorch.Job(layers=LAYERS, world_size=8, runs_ahead=True)
 EVENTS_PER_STEP = LAYERS * (pytorch.EVENTS_PER_LAYER + 7) + 9
+CORPUS = Path(__file__).parents[2] / "shared" / "corpus" / "chrome"
+REAL = {"control": CORPUS / "pair/control/control.json.gz", "qwen-h100": CORPUS / "models/qwen-h100.json.gz"}
+_IDS = "External id|correlation|id|Ev Idx|Profiler Event Index|Sequence number|Python id|Python parent id"
+_SHIFTED = re.compile(rf'("(?:ts|{_IDS})": |ProfilerStep#)([0-9]+)')
 
 
 def made(path, make):
@@ -38,6 +45,36 @@ def trace(folder, events, form="plain"):
             shutil.copyfileobj(plain, packed, 1 << 22)
 
     return made(folder / f"trace-{events}-{form}", make)
+
+
+def repeated(folder, name, events):
+    """A real trace's text again and again, with later times, ids and step numbers."""
+
+    def make(draft):
+        text = gzip.decompress(REAL[name].read_bytes()).decode()
+        start = text.index("[", text.index('"traceEvents"'))
+        once, end = json.JSONDecoder().raw_decode(text, start)
+        times = [(e["ts"], e["ts"] + e.get("dur", 0)) for e in once]
+        parts = _SHIFTED.split(text[start + 1 : end - 1].rstrip())
+        keys, numbers = parts[1::3], list(map(int, parts[2::3]))
+        ids = max(number for key, number in zip(keys, numbers, strict=True) if key != '"ts": ')
+        steps = {number for key, number in zip(keys, numbers, strict=True) if key == "ProfilerStep#"}
+        apart = {'"ts": ': int(max(map(max, times)) - min(map(min, times))) + 1000, "ProfilerStep#": len(steps)}
+        shifts = [apart.get(key, ids + 1) * bool(number) for key, number in zip(keys, numbers, strict=True)]
+        with (draft / "rank0.json").open("w") as file:
+            file.write(text[: start + 1])
+            for turn in range(round(events / len(once)) or 1):
+                parts[2::3] = [str(number + turn * shift) for number, shift in zip(numbers, shifts, strict=True)]
+                file.write("," * bool(turn) + "".join(parts))
+            file.write("\n  " + text[end - 1 :])
+
+    return made(folder / f"{name}-{events}", make)
+
+
+def stacks(folder, events):
+    """Training with Python's stacks, which are over 40 frames deep."""
+    job = replace(JOB, stacks=True, outer_frames=40, steps=-(-events // (EVENTS_PER_STEP + LAYERS * 52)))
+    return made(folder / f"stacks-{events}", lambda draft: pytorch.write_trace(draft / "rank0.json", job))
 
 
 def server(folder, events):

@@ -9,6 +9,25 @@ def holistic_trace_analysis(folder):
     assert TraceAnalysis(trace_dir=folder).t.traces
 
 
+def tracelens_report(path):
+    import tempfile
+
+    from TraceLens.Reporting.generate_perf_report_pytorch import generate_perf_report_pytorch
+
+    with tempfile.TemporaryDirectory() as folder:
+        assert generate_perf_report_pytorch(path, output_csvs_dir=folder, include_call_stack=True)
+
+
+def profdb_answers(path):
+    import tempfile
+
+    import profdb
+
+    with tempfile.TemporaryDirectory() as folder, profdb.connect(f"{folder}/runs.sqlite") as db:
+        run = db.ingest(path).run
+        assert db.modules(run).phases and db.idle(run).causes and db.roofline(run).operators
+
+
 def duckdb_read_json(path):
     import duckdb
 

@@ -59,7 +59,7 @@ class Tabular:
         ]
         parts = [f"<table>{''.join(facts)}</table>"] if facts else []
         for name, (columns, rows) in grids.items():
-            if rows or len(grids) == 1:
+            if rows or not any(each for _, each in grids.values()):
                 rest = f", of which {_ROWS_SHOWN} are shown; to_pandas({name!r}) has all" * (len(rows) > _ROWS_SHOWN)
                 head = "".join(f"<th>{escape(column)}</th>" for column in columns)
                 body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows[:_ROWS_SHOWN])

@@ -5,7 +5,7 @@ import random
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,6 +62,8 @@ class Job:
     one_line: bool = False
     stacks: bool = False
     """With Python's functions and modules."""
+    outer_frames: int = 0
+    """How many frames of a library lie around each block."""
     runs_ahead: bool = False
     """The host goes on with the next step while the device still works on this one."""
     serving: bool = False
@@ -145,7 +147,10 @@ class _Simulation:
     def _forward(self, layer: int) -> dict[str, int]:
         """Returns its operators' sequence numbers."""
         numbers = {}
-        with self._module(f"Block_{layer}", "model.py(30)"):
+        with ExitStack() as frames:
+            for depth in range(self._job.outer_frames):
+                frames.enter_context(self._frame(f"torch/utils/hooks.py({10 + depth}): wrapper_{depth}"))
+            frames.enter_context(self._module(f"Block_{layer}", "model.py(30)"))
             for _ in range(self._job.copies.get(layer, 0)):
                 self._launch("aten::contiguous", "aten::copy_", _ELEMENTWISE.format("Copy"), self._job.copy_us, layer)
             for module, (outer, inner, kernel, usual_us) in zip(_MODULES, _FORWARD, strict=True):

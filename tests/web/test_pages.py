@@ -6,7 +6,7 @@ import shlex
 from urllib.parse import urlencode
 
 import pytest
-from inputs import HOSTILE, capture, span, trace, write
+from inputs import HOSTILE, capture, launch, span, trace, write
 from pages import downloaded, query, shown, values
 from playwright.sync_api import expect
 from specimens import dumped, records
@@ -114,7 +114,7 @@ def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, fill
     page.goto("/run?run=nightly-24")
     assert len({row["kind"] for row in shown(page, "operators")}) > 1
     for _ in range(2):
-        page.locator("[data-table=operators]").get_by_role("link", name="max").click()
+        page.locator("[data-table=operators] [data-column=max_ns] a").click()
     expect(page.locator("[aria-sort=ascending]")).to_have_text("max")
     page.locator("#operators-pager").get_by_text("Next").click()
     expect(page.locator("#operators-pager")).to_contain_text("16 to 30")
@@ -240,10 +240,8 @@ def test_markup_in_names_stays_text(page, path, given):
 
 
 def test_markup_stays_text_in_the_roofline_plot(browse, lite, tmp_path):
-    pytorch.write_trace(
-        path := tmp_path / "t.json", pytorch.Job(steps=3, layers=1, device_model=f"NVIDIA A100-SXM4-80GB {HOSTILE}")
-    )
-    lite.ingest(write(path, path.read_text().replace("[1024], []]", f'[1024], ["{HOSTILE}"]]')), run="r")
+    stated = {"hlo_category": "convolution", "flops": 10**6, "bytes_accessed": 10**4}
+    lite.ingest(trace(tmp_path / "t.json", launch(1, 2, HOSTILE, 20, 50, **stated)), run="r")
     (page := browse(lite)).goto("/run?run=r")
     assert any("<img" in words for words in values(page, "roofline-plot"))
     assert page.locator("img").count() == 0

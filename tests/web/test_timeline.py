@@ -87,11 +87,12 @@ def test_a_slices_panel_has_the_files_values_beside_it_and_its_url_restores_it(b
 
 
 def test_it_finds_by_name_and_goes_from_a_kernel_to_its_launch_and_back(page, filled):
+    (steady,) = filled.search("nightly-24", "step", where=["rank=1", "step=2"])
     kernels = list(
         filled.search(
             "nightly-24",
             "slice",
-            where=["rank=1", "name~softmax_warp_forward", "step>1"],
+            where=["rank=1", "name~softmax_warp_forward", f"start_ns>={steady['start_ns']}"],
             sort="start_ns",
             ascending=True,
         )
