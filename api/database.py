@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+import profdb
 from profdb.analysing import Analysing
 from profdb.exporting import Exporting
 from profdb.ingest.pipeline.rebuilding import Rebuilt, rebuild
 from profdb.ingesting import Ingesting
-from profdb.queries import runs, search, sql, summary
+from profdb.queries import runs, search, sql
 from profdb.queries.results import Listed
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run, RunFilter
@@ -74,7 +75,9 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         with self._scope(run) as scope:
             return runs.describe(scope.connection, scope.run.name)
 
-    def show(self, run: str) -> summary.Summary:
+    def show(self, run: str) -> "profdb.Summary":
+        from profdb.queries import summary
+
         with self._scope(run) as scope:
             return summary.summarise(scope)
 

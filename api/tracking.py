@@ -1,21 +1,18 @@
-"""The methods of `Database` that look across runs."""
+"""The methods of `Database` that look across runs. Each imports its query late, which an ingest is spared."""
 
 from collections.abc import Mapping
 from datetime import datetime
 
+import profdb
 from profdb.queries import runs
-from profdb.queries.trends import comparison, gate, history, pruning
-from profdb.queries.trends.comparison import Comparison
-from profdb.queries.trends.gate import Check
-from profdb.queries.trends.history import History
-from profdb.queries.trends.pruning import Pruned
-from profdb.queries.trends.thresholds import Thresholds
 from profdb.session import PathLike, Session
 
 
 class Tracking(Session):
-    def compare(self, base: str, new: str, *, phase: str | None = None) -> Comparison:
+    def compare(self, base: str, new: str, *, phase: str | None = None) -> "profdb.Comparison":
         """The change in step time, split into the parts that explain it. `phase` is `prefill` or `decode`."""
+        from profdb.queries.trends import comparison
+
         with self._store.reading() as connection:
             return comparison.compare(connection, runs.resolve(connection, base), runs.resolve(connection, new), phase)
 
@@ -30,8 +27,10 @@ class Tracking(Session):
         until: datetime | None = None,
         kind: str | None = None,
         module: str | None = None,
-    ) -> History:
+    ) -> "profdb.History":
         """A metric, by default the step time, an operator or a module over a workload's runs, with its changes."""
+        from profdb.queries.trends import history
+
         chosen = runs.RunFilter(workload, labels, since, until)
         with self._store.reading() as connection:
             return history.history(connection, chosen, metric, operator, kind, module)
@@ -41,13 +40,16 @@ class Tracking(Session):
         run: str,
         *,
         baseline: str | None = None,
-        thresholds: Thresholds | PathLike | None = None,
+        thresholds: "profdb.Thresholds | PathLike | None" = None,
         labels: Mapping[str, str] | None = None,
-    ) -> Check:
+    ) -> "profdb.Check":
         """Judge a run against a named one, or its workload's recent like runs with these labels.
 
         `thresholds` may be a TOML file.
         """
+        from profdb.queries.trends import gate
+        from profdb.queries.trends.thresholds import Thresholds
+
         limits = (
             Thresholds()
             if thresholds is None
@@ -66,6 +68,8 @@ class Tracking(Session):
         keep_last: int | None = None,
         workload: str | None = None,
         dry_run: bool = False,
-    ) -> list[Pruned]:
+    ) -> "list[profdb.Pruned]":
         """Drop the events of old runs that are not pinned, and keep their roll-ups."""
+        from profdb.queries.trends import pruning
+
         return pruning.prune(self._store, older_than, keep_last, workload, dry_run=dry_run)

@@ -16,6 +16,7 @@ class Bench:
     server: postgres.Server
     events: int
     real_trace: Path | None
+    earlier: Path | None
     lines: list = field(default_factory=list)
     stores: dict = field(default_factory=dict)
 

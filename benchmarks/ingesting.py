@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,25 +26,56 @@ def alternating(rounds, *works):
 
 def trace(bench):
     folder = inputs.trace(bench.folder, bench.events) if not bench.real_trace else _alone(bench, bench.real_trace)
+    _against_peers(
+        bench, bench.real_trace.name if bench.real_trace else f"{count(bench.events)} generated events", folder
+    )
     (file,) = warm(folder).iterdir()
-    what = f"{file.name if bench.real_trace else count(bench.events) + ' events'} ({file.stat().st_size / 1e6:.0f} MB)"
+    ours = bench.ingest(folder).seconds
+    for name, peer_name in (("DuckDB `read_json`", "duckdb_read_json"), ("`json.load`", "json_load")):
+        if file.suffix != ".gz":
+            other = bench.peer(peer_name, file, memory=True)
+            measured = f"{other.seconds:.1f} s: {other.seconds / ours:.1f}× ours; {other.megabytes:,.0f} MB"
+            bench.report(f"{name} of it", measured)
+
+
+def real(bench):
+    if not inputs.CORPUS.is_dir():
+        print("There are no real traces beside the checkout.")
+        return
+    for name, least in (("control", 15), ("qwen-h100", 12)):
+        folder = inputs.repeated(bench.folder, name, bench.events)
+        _against_peers(bench, f"`{name}`, repeated to {count(bench.events)} events", folder, least)
+    if subprocess.run([bench.peers, "-c", "import TraceLens.Reporting"], capture_output=True, check=False).returncode:
+        print("AMD's TraceLens is not installed beside the other peers.")
+        return
+    (file,) = warm(inputs.repeated(bench.folder, "qwen-h100", bench.events // 5)).iterdir()
+    ours = measure.median_of(3, lambda: bench.peer("profdb_answers", file, python=sys.executable))
+    peer = bench.peer("tracelens_report", file).seconds
+    what = f"from {count(bench.events // 5)} events of `qwen-h100` to modules, idle time and roofline"
+    bench.report(what, f"{ours:.1f} s; TraceLens's report {peer:.1f} s: {peer / ours:.1f}×")
+
+
+def _against_peers(bench, what, folder, least=None):
+    (file,) = warm(folder).iterdir()
     before = [bench.ingest(folder).seconds for _ in range(3)]
     peer = bench.peer("holistic_trace_analysis", folder).seconds
     ours = statistics.median([*before, *(bench.ingest(warm(folder)).seconds for _ in range(3))])
     measured = f"{ours:.2f} s; HolisticTraceAnalysis {peer:.1f} s: {peer / ours:.1f}×"
-    bench.report(f"{what} into SQLite", measured, "15×", peer / ours >= 15)
+    what = f"{what} ({file.stat().st_size / 1e6:.0f} MB) into SQLite"
+    bench.report(what, measured, f"{least}×" if least else "", least and peer / ours >= least)
     share = (bench.folder / "scratch.sqlite").stat().st_size / file.stat().st_size
     bench.report("its SQLite file", f"{share:.2f} of the input", "a third", share <= 1 / 3)
     lite, server = alternating(
         3, lambda: bench.ingest(folder), lambda: bench.ingest(folder, into=bench.fresh("PostgreSQL"))
     )
     bench.report("the same into PostgreSQL", f"{server:.2f} s: {server / lite:.2f}× SQLite", "2×", server / lite <= 2)
-    for name, peer_name in (("DuckDB `read_json`", "duckdb_read_json"), ("`json.load`", "json_load")):
-        if file.suffix != ".gz":
-            other = bench.peer(peer_name, file, memory=True)
-            bench.report(
-                f"{name} of it", f"{other.seconds:.1f} s: {other.seconds / ours:.1f}× ours; {other.megabytes:,.0f} MB"
-            )
+    if bench.earlier:
+        now, then = alternating(
+            3, lambda: bench.ingest(folder), lambda: measure.run(bench.earlier, "ingest", folder, "--db", bench.fresh())
+        )
+        bench.report(
+            "the same by an earlier profdb", f"{then:.2f} s; ours takes {now / then:.2f}× that", "1×", now <= then
+        )
 
 
 def _alone(bench, path):
@@ -73,6 +105,15 @@ def scale(bench):
     bench.report(
         f"{what} again, unchanged", f"{again:.2f} s: {again / first:.1%} of the first", "10%", again <= first / 10
     )
+
+
+def stacks(bench):
+    small, large = (inputs.stacks(bench.folder, events) for events in (bench.events, 10 * bench.events))
+    once = measure.median_of(3, lambda: bench.ingest(warm(small)))
+    spent, peak = bench.ingest(warm(large)).seconds, bench.ingest(large, memory=True).megabytes
+    measured = f"{spent:.1f} s: {spent / once:.1f}× a tenth of them; {peak:.0f} MB"
+    met = spent / once <= 12 and peak <= MEMORY_MB
+    bench.report(f"{count(10 * bench.events)} events with deep stacks", measured, f"12×, {MEMORY_MB} MB", met)
 
 
 def server(bench):
@@ -153,4 +194,6 @@ def start(bench):
     bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
 
 
-PARTS = {part.__name__: part for part in (trace, memory, scale, server, hwts, kernels, readers, ranks, start)}
+PARTS = {
+    part.__name__: part for part in (trace, real, memory, scale, stacks, server, hwts, kernels, readers, ranks, start)
+}

@@ -104,6 +104,7 @@ def joins(bench):
 
 
 def _slowest(bench, what, times):
+    print(*(f"  {name}: {seconds:.2f} s" for name, seconds in times.items()), sep="\n")
     name = max(times, key=times.get)
     bench.report(what, f"at most {times[name]:.2f} s ({name})", "1 s", times[name] <= 1)
 
@@ -124,10 +125,19 @@ def pages(bench):
     for backend in BACKENDS:
         url = large_store(bench, backend)
         with profdb.connect(url) as db:
+            db.edit("bench", workload="bench")
             length, kernel = db.window("bench").length_ns, db.show("bench").operators[0].name
+            step = db.steps("bench").steps[-3].step
+            late = db.locate("bench", name="gemm", after=db.locate("bench", name=f"ProfilerStep#{step}").slice_id)
         paths = {"runs": "/", "run": "/run?run=bench", "timeline": "/timeline?run=bench"}
         paths["operator"] = f"/operator?run=bench&kind=kernel&name={urllib.parse.quote(kernel)}"
         paths["compare"] = "/compare?base=bench&new=bench"
+        paths["history"] = "/history?workload=bench"
+        paths["a step"] = f"/timeline/place?run=bench&step={step}"
+        paths["a name"] = f"/timeline/place?run=bench&find=gemm&after={late.slice_id}"
+        paths["a name that comes last"] = f"/timeline/place?run=bench&find=ProfilerStep%23{step}"
+        paths["a slice"] = f"/timeline/slice?run=bench&id={late.slice_id}"
+        paths["a critical path"] = f"/timeline/path?run=bench&step={step}"
         for part in (1, 10, 50, 75, 100, 1000, 100_000):
             window = f"start={(length - length // part) // 2}&end={(length + length // part) // 2}"
             paths[f"zoom to 1/{part}"] = f"/timeline/window?run=bench&pixels=1500&{window}"

@@ -23,6 +23,7 @@ def main():
     parser.add_argument("--peers", required=True, help="a Python that has benchmarks/requirements.txt installed")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for inputs and databases (15 GB)")
     parser.add_argument("--trace", type=Path, help="a real PyTorch trace to measure in place of the generated one")
+    parser.add_argument("--earlier", type=Path, help="the `profdb` command of an earlier release, as a peer")
     parser.add_argument("--events", type=int, default=1_000_000, help="the size of the smaller trace")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
@@ -31,7 +32,9 @@ def main():
         parser.error("the benchmark needs PostgreSQL's binaries")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with postgres.Server(durable=True) as server:
-        bench = Bench(arguments.folder.resolve(), arguments.peers, server, arguments.events, arguments.trace)
+        bench = Bench(
+            arguments.folder.resolve(), arguments.peers, server, arguments.events, arguments.trace, arguments.earlier
+        )
         for name in arguments.parts or (["trace"] if arguments.trace else PARTS):
             PARTS[name](bench)
     print(f"\n{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")

@@ -6,14 +6,18 @@ import sqlalchemy as sa
 
 from profdb.db.backends.base import Backend
 from profdb.db.errors import DatabaseError
-from profdb.db.tables import events, runs
+from profdb.db.tables import events, metadata, runs
+from profdb.db.versions import FORMAT_VERSION, OLDEST_CLIENT
 from profdb.db.views import VIEWS
 
 REVISIONS = "profdb:migrations"
 
 
-def upgrade(backend: Backend, connection: sa.Connection, *, migrate: bool) -> None:
-    """Run inside `Backend.migrating`. The views are made again even without a migration, so they need no format."""
+def upgrade(backend: Backend, connection: sa.Connection, *, migrate: bool, at_once: bool = False) -> None:
+    """Run inside `Backend.migrating`. The views are made again even without a migration, so they need no format.
+
+    `at_once` makes an empty database's tables as they are now, which spares loading Alembic.
+    """
     columns = {name: backend.view_columns(connection, name) for name in VIEWS}
     # Views never lose a column, so these are a user's own, or a later profdb's of the same format.
     wider = [name for name, view in VIEWS.items() if not set(columns[name]) <= set(view.table.c.keys())]
@@ -22,7 +26,10 @@ def upgrade(backend: Backend, connection: sa.Connection, *, migrate: bool) -> No
             raise DatabaseError(f"The upgrade needs the name of your view {wider[0]}. Rename it, and upgrade again.")
         for name in VIEWS:
             backend.detach_view(connection, name)
-        _run_revisions(backend, connection)
+        if at_once:
+            _create_tables(connection)
+        else:
+            _run_revisions(backend, connection)
     backend.add_partitions(connection, (table.name for table in events.EVENT_TABLES))
     for name, view in VIEWS.items():
         if name not in wider:
@@ -41,6 +48,17 @@ def views_are_current(backend: Backend, connection: sa.Connection) -> bool:
 
 def _digest(backend: Backend) -> str:
     return hashlib.sha256(repr([(name, view.select(backend)) for name, view in VIEWS.items()]).encode()).hexdigest()
+
+
+def _create_tables(connection: sa.Connection) -> None:
+    revision = sa.Column("version_num", sa.String(32), nullable=False)
+    stamps = sa.Table(
+        "alembic_version", sa.MetaData(), revision, sa.PrimaryKeyConstraint(revision, name="alembic_version_pkc")
+    )
+    metadata.create_all(connection, checkfirst=False)
+    stamps.create(connection)
+    connection.execute(stamps.insert().values(version_num=f"{FORMAT_VERSION:04}"))
+    connection.execute(runs.store_format.insert().values(version=FORMAT_VERSION, oldest_client=OLDEST_CLIENT))
 
 
 def _run_revisions(backend: Backend, connection: sa.Connection) -> None:

@@ -117,7 +117,11 @@ class Store:
                 # Another host may have got here first, and by now be loading.
                 now = _read_format(connection)
                 if now is None or not (only_if_new or now[0] > FORMAT_VERSION):
-                    migrating.upgrade(self.backend, connection, migrate=now is None or now[0] < FORMAT_VERSION)
+                    is_old, is_empty = (
+                        now is None or now[0] < FORMAT_VERSION,
+                        not sa.inspect(connection).get_table_names(),
+                    )
+                    migrating.upgrade(self.backend, connection, migrate=is_old, at_once=only_if_new and is_empty)
         self.engine.dispose()  # Open connections may remember the old schema.
         return before[0] if before else None, FORMAT_VERSION
 

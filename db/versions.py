@@ -3,6 +3,9 @@
 FORMAT_VERSION = 2
 """Of the tables. Raised by every migration, which also writes it into `store_format`."""
 
+OLDEST_CLIENT = 2
+"""The oldest format whose clients may use it."""
+
 ROLLUP_VERSION = 2
 """Raise it when the same events give other roll-ups. `profdb db rebuild` brings stored sources up to it."""
 

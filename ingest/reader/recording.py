@@ -209,16 +209,28 @@ class Recording:
 
     def add(self, table: str, /, **row: Any) -> None:
         """Add a row to one of the detail tables."""
-        for name, value in row.items():
-            if isinstance(value, str):
-                if not is_storable(value):
-                    self.problems.add("repaired_text")
-                    row[name] = storable(value)
-            elif isinstance(value, float):
-                row[name] = value if math.isfinite(value) else None
-            elif isinstance(value, int) and not NULL < value < -NULL:
-                raise InputError(f"{self.problems.path}: {name} is {value}, which is out of range.")
-        self._buffer(table, row)
+        self._buffer(table, {name: self._checked(name, value) for name, value in row.items()})
+
+    def add_many(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        """The same for many rows, as a list for each column."""
+        checked = []
+        for name, values in columns.items():
+            if {*map(type, values)} == {int}:
+                self._checked(name, max(values, key=abs))
+                checked.append(values)
+            else:
+                checked.append(
+                    list(map({value: self._checked(name, value) for value in {*values}}.__getitem__, values))
+                )
+        self.output.append((table, [dict(zip(columns, row, strict=True)) for row in zip(*checked, strict=True)]))
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if isinstance(value, str) and not is_storable(value):
+            self.problems.add("repaired_text")
+            return storable(value)
+        if isinstance(value, int) and not NULL < value < -NULL:
+            raise InputError(f"{self.problems.path}: {name} is {value}, which is out of range.")
+        return None if isinstance(value, float) and not math.isfinite(value) else value
 
     def flush(self) -> None:
         for table in list(self._singles):

@@ -40,6 +40,33 @@ def test_migrations_and_models_agree(db, url, tmp_path):
     assert len(differences(url)) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
+def test_a_first_ingest_makes_what_the_migrations_make(backend, url, make_url, tmp_path):
+    def described(address):
+        with profdb.connect(address) as db:
+            db.ingest(trace(tmp_path / "t.json", [span("a", 1, 2)]))
+            indexes = (
+                "name from sqlite_master where type = 'index'"
+                if backend == "sqlite"
+                else "indexdef from pg_indexes where schemaname = 'public'"
+            )
+            found = {
+                query: sorted(db.sql(f"select {query}").rows)
+                for query in ("* from store_format", "* from alembic_version", indexes)
+            }
+            with db._store.reading() as connection:
+                inspector = sa.inspect(connection)
+                for part in (
+                    inspector.get_multi_columns,
+                    inspector.get_multi_foreign_keys,
+                    inspector.get_multi_check_constraints,
+                ):
+                    found |= {(part.__name__, table): sorted(map(repr, of_table)) for table, of_table in part().items()}
+        return found
+
+    assert described(make_url(backend, migrated=False)) == described(url)
+
+
 def test_sqlites_tables_keep_what_alembic_does_not_compare(lite):
     made = dict(lite.sql("select name, sql from sqlite_master").rows)
     for name, table in metadata.tables.items():

@@ -12,7 +12,6 @@ import numpy as np
 
 from profdb.db.columns import NULL, Columns
 from profdb.ingest.files import InputFile
-from profdb.ingest.files.limits import TIME_NS
 from profdb.ingest.formats.rocprof.capture import Agent, Capture, Described
 from profdb.ingest.reader import InputError, Inventory, Problems, Process, Recording, Row, Source, Table
 
@@ -124,10 +123,10 @@ class _Reader:
 
         def parse(row: Row) -> tuple[int, ...]:
             start, end, correlation = numbers(row.cells)
-            if in_ns and len(start) + len(end) + len(correlation) < 50 and (start + end + correlation).isdecimal():
-                with suppress(ValueError):
-                    if max(found := (int(start), int(end), int(correlation))) <= TIME_NS:
-                        return found + described(shared(row.cells))
+            # Numbers of at most 18 digits are in range.
+            is_short = 0 < len(start) < 19 and 0 < len(end) < 19 and 0 < len(correlation) < 19
+            if in_ns and is_short and (start + end + correlation).isdecimal():
+                return (int(start), int(end), int(correlation), *described(shared(row.cells)))
             found = (_time(row), _time(row, "end_timestamp"), row.integer("correlation_id") or 0)
             return found + described(shared(row.cells))
 

@@ -52,7 +52,6 @@ class Assembly:
             if "arg_set" in batch:
                 batch["arg_set"] = np.where(batch["arg_set"] == NULL, NULL, ours.args[np.maximum(batch["arg_set"], 0)])
             self._recording.add_events(table, batch)
-        memory: list[Any] = []
         for row, template, values in decoded.singles:
             if template.problem:
                 self._recording.problems.add(*template.problem, place=f"event {self._events + row + 1}")
@@ -63,10 +62,8 @@ class Assembly:
                 self._pairing.add(template, values)
             elif template.table == ev.METADATA:
                 self._name(template)
-            elif template.table == ev.INSTANT and template.detail:
-                memory.append((values[ev.TS], *template.detail))
-        if memory:
-            self.memory.append(memory)
+        if decoded.memory:
+            self.memory.append(decoded.memory)
         self._events += decoded.events
 
     def finish(self) -> None:
@@ -77,16 +74,11 @@ class Assembly:
             track.thread = self.thread_names.get((track.pid, track.tid), track.thread)
 
     def add_memory_samples(self) -> None:
+        offset, names = self._recording.time_offset_ns, ("ts_ns", "device", "allocated_bytes", "reserved_bytes")
         for samples in self.memory:
-            for ts_ns, device, allocated, reserved in samples:
-                self._recording.add(
-                    "memory_sample",
-                    component="PyTorch",
-                    device=device,
-                    ts_ns=ts_ns + self._recording.time_offset_ns,
-                    allocated_bytes=allocated,
-                    reserved_bytes=reserved,
-                )
+            times, *others = zip(*samples, strict=True)
+            columns = dict(zip(names, ([ts_ns + offset for ts_ns in times], *others), strict=True))
+            self._recording.add_many("memory_sample", columns | {"component": ["PyTorch"] * len(samples)})
 
     def site(self, key: SiteKey) -> int:
         if key not in self.sites and key.shapes and len(self.sites) > _SITES_WITH_SHAPES:

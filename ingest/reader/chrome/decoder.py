@@ -22,7 +22,7 @@ _REMEMBERED_TEMPLATES = 200_000
 _REMEMBERED_BYTES = 32 << 20
 _SPLIT = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _BLANKS = re.compile(rb'(\x7f[^"]*": ?"?0) +')
-_TABLE, _LIFTED, _SITE, _ARGS, _SPECIAL, _SLOTS = range(6)
+_TABLE, _LIFTED, _SITE, _ARGS, _SPECIAL, _MEMORY, _SLOTS = range(7)
 _VALUES = _SLOTS + len(FIELDS)
 _WIDTH = _VALUES + len(FIELDS)
 _COLUMNS = {
@@ -45,6 +45,8 @@ class Decoded:
     batches: dict[str, Columns] = field(default_factory=dict)
     singles: list[tuple[int, Template, list[int]]] = field(default_factory=list)
     """Events that need their own look: position in the piece, template, and the values of FIELDS."""
+    memory: list[tuple[int, str, int, int | None]] = field(default_factory=list)
+    """The time, the device, and the bytes allocated and reserved."""
 
 
 class Decoder:
@@ -56,6 +58,7 @@ class Decoder:
         self._ids: dict[bytes, int] = {}
         self._rows = array("q")
         self._special: dict[int, Template] = {}
+        self._memory: list[tuple[str, int, int | None]] = []
         self._sites: dict[SiteKey, int] = {}
         self._args: dict[bytes, int] = {b"": NULL}
         self._bytes = 0
@@ -114,15 +117,19 @@ class Decoder:
         site, args = NULL, NULL
         if template.table in _COLUMNS and template.site:
             site, args = self._site(template.site), self._arg_set(template.args)
-        special = template.table in (ev.COUNTER, ev.PAIRED, ev.METADATA) or bool(
-            template.problem or template.detail or template.flow
-        )
+        special = template.table in (ev.COUNTER, ev.PAIRED, ev.METADATA) or bool(template.problem or template.flow)
+        memory = len(self._memory) if template.table == ev.INSTANT and template.detail else -1
+        if memory >= 0:
+            self._memory.append(template.detail)
+            self._bytes += 200
         if template.table == ev.COUNTER:
             template.detail = [(self._site(key), value) for key, value in template.detail]
         if special:
             self._special[number] = template
             self._bytes += 1000 + len(template.args)
-        self._rows.extend((template.table, template.lifted, site, args, special, *template.slots, *template.values))
+        self._rows.extend(
+            (template.table, template.lifted, site, args, special, memory, *template.slots, *template.values)
+        )
         return number
 
     def _site(self, key: SiteKey) -> int:
@@ -158,6 +165,11 @@ class Decoder:
                 batch = {"site_id": table.take(places[rows] + _SITE), "arg_set": table.take(places[rows] + _ARGS)}
                 batch |= {column: values(source, rows) for column, source in columns.items()}
                 self._result.batches[name] = {c: v for c, v in batch.items() if v.max() != NULL}
+
+        figures = table.take(places + _MEMORY)
+        rows = np.flatnonzero(figures >= 0)
+        timed = zip(values("ts", rows).tolist(), figures[rows].tolist(), strict=True)
+        self._result.memory = [(ts_ns, *self._memory[number]) for ts_ns, number in timed]
 
         rows = np.flatnonzero(table.take(places + _SPECIAL))
         if not len(rows):

@@ -64,9 +64,10 @@ def lift(text: bytearray, time_power: int) -> Ints:
 
 def _find_keys(octets: NDArray[np.uint8], words: Words) -> tuple[Ints, Ints]:
     """The colon after each key that we lift, and which key it is."""
-    colons = np.flatnonzero(octets == ord(":"))
-    endings = octets.take(colons - 2).astype(np.uint16) << 8 | octets.take(colons - 3)
-    colons = colons.compress(_KEY_ENDINGS.take(endings))
+    # Most keys are told from ours by their last two letters. The shifted views spare a subtraction for each colon.
+    colons = np.flatnonzero(octets[3:] == ord(":"))
+    endings = octets[1:].take(colons).astype(np.uint16) << 8 | octets.take(colons)
+    colons = colons.compress(_KEY_ENDINGS.take(endings)) + 3
     before = words[colons - 8]
     keys = np.full(len(colons), -1)
     for number, key in enumerate(_KEYS):
