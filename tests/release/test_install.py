@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import releases
 
 from profdb.samples import pytorch
 
@@ -21,7 +22,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_ingest_search_and_serve_work_when_installed(way, tmp_path):
+def test_ingest_search_serve_and_an_upgrade_work_when_installed(way, tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
     pip, wanted = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"
@@ -33,6 +34,11 @@ def test_ingest_search_and_serve_work_when_installed(way, tmp_path):
         *pip, "--python", tmp_path / "env/bin/python", "install", "--no-compile", "-c", ROOT / "constraints.txt", wanted
     )
     profdb, database = tmp_path / "env/bin/profdb", ["--db", tmp_path / "test.sqlite"]
+
+    assert list((tmp_path / "env").glob("lib/*/site-packages/IPython")) == []
+    releases.restore(releases.FORMAT_1, "sqlite", str(database[1]))
+    run(profdb, "db", "upgrade", *database, cwd=tmp_path)
+    assert "pruned" in run(profdb, "runs", *database, cwd=tmp_path)
 
     pytorch.write_trace(tmp_path / "job" / "t.json", pytorch.Job(steps=3, layers=2))
     run(profdb, "ingest", "job", "--run", "r", *database, cwd=tmp_path)

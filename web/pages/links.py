@@ -16,6 +16,9 @@ _FINDINGS = {
     "input_starvation": ("idle", "input_wait_ns"),
     "idle_device": ("idle", "idle_ns"),
     "synchronisation": ("idle", "idle_ns"),
+    "allocator_calls": ("idle", "idle_ns"),
+    "garbage_collection": ("idle", "idle_ns"),
+    "exposed_copies": ("split", "step_ns"),
     "outside_operators": ("code", "idle_ns"),
     "exposed_communication": ("ranks", "exposed_communication_ns"),
     "slow_rank": ("ranks", "step_ns"),
@@ -82,7 +85,7 @@ class Links:
         return self.timeline(find=f"({line}): {name}" if line else name) if name else {}
 
     def finding(self, finding: "profdb.Finding") -> Ways:
-        section, metric = _FINDINGS.get(finding.code, ("idle" if finding.place else "split", "step_ns"))
+        section, metric = _FINDINGS.get(finding.code, ("split", "step_ns"))
         metric = "step_ns" if metric == "input_wait_ns" and not self._has_loader else metric
         of_rank = {"rank": finding.ranks[0]} if finding.ranks else {}
         general = self.history(metric=metric) | self.timeline(path=1, **of_rank) if metric else {}
