@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import postgres
@@ -120,10 +121,20 @@ def cli(capsys, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def filled(backend, make_url, tmp_path_factory):
+def filled_url(make_url, tmp_path_factory):
+    """Workers go back and forth between the backends, which must not fill a database again."""
+    return cache(lambda backend: _fill(make_url(backend), tmp_path_factory.mktemp("web")))
+
+
+@pytest.fixture(scope="session")
+def filled(backend, filled_url):
     """The demo, a run of every format, and runs whose every name is markup."""
-    folder = tmp_path_factory.mktemp("web")
-    with profdb.connect(make_url(backend)) as db:
+    with profdb.connect(filled_url(backend)) as db:
+        yield db
+
+
+def _fill(url, folder):
+    with profdb.connect(url) as db:
         demo.fill(db, folder / "demo")
         assert db.ingest(lay_out(folder / "all", *FAMILIES), run="all", jobs=1).run
         names = [
@@ -146,4 +157,4 @@ def filled(backend, make_url, tmp_path_factory):
                 labels={"k": HOSTILE},
                 metrics={HOSTILE: number},
             )
-        yield db
+    return url

@@ -208,9 +208,7 @@ def test_an_export_ingests_to_the_same_events(db, tmp_path):
     assert after == before
 
 
-@pytest.mark.parametrize(
-    "path", ["chrome/kineto-ns-resolution.json.gz", "chrome/pair/control", "chrome/dataloader/workers0.json.gz"]
-)
+@pytest.mark.parametrize("path", ["chrome/kineto-ns-resolution.json.gz", "chrome/models/qwen-h100.json.gz"])
 def test_a_real_trace_has_the_same_slices_times_and_flows_after_an_export(lite, corpus, tmp_path, path):
     lite.ingest(corpus / path, run="r")
     before, after = round_trip(lite, tmp_path)
