@@ -111,13 +111,20 @@ class Analysing(Session):
 
     @analysis("latest")
     def collectives(
-        self, run: str, *, rank: Rank = None, step: Step = None, phase: Phase = None, top: Top = 20
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        step: Step = None,
+        phase: Phase = None,
+        top: Top = 20,
+        all_steps: Annotated[bool, "Read every step, also in a run of very many calls."] = False,
     ) -> "profdb.Collectives":
         """Each collective's size, time, waiting and bandwidth, and the rank that came late."""
         from profdb.queries.analyses.collectives import collectives
 
         with self._scope(run, rank, step, phase) as scope:
-            return collectives(scope, max(0, top))
+            return collectives(scope, max(0, top), all_steps=all_steps)
 
     @analysis("latest --scale DataLoader=0")
     def critical_path(

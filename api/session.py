@@ -39,6 +39,12 @@ class Session:
         return self._store.exists()
 
     @contextmanager
+    def together(self) -> Iterator[None]:
+        """Within the block, this thread's analyses see one state of the database, and share their work. Only read."""
+        with self._store.sharing():
+            yield
+
+    @contextmanager
     def _scope(
         self,
         run: str,

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -43,6 +44,9 @@ def open_backend(address: str | os.PathLike[str] | None) -> Backend:
     return SQLite(url.set(database=str(Path(url.database or "").expanduser().absolute())))
 
 
+_SHARED: "ContextVar[tuple[Store, sa.Connection] | None]" = ContextVar("shared", default=None)
+
+
 class Store:
     def __init__(self, address: str | os.PathLike[str] | None = None, *, timeout_s: float | None = None) -> None:
         self.backend = open_backend(address)
@@ -57,10 +61,24 @@ class Store:
     def reading(self, *, events: bool = False) -> Iterator[sa.Connection]:
         """One snapshot of the database. Never creates it. With `events`, no `prune` can take those from under it."""
         self.require()
+        if (shared := _SHARED.get()) and shared[0] is self and not events:
+            with self._explained():
+                yield shared[1]
+            return
         with self._transaction(write=False) as connection:
             if events:
                 self.backend.hold_events(connection)
             yield connection
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """Readers in this context use one transaction, unless they hold the events."""
+        with self.reading() as connection:
+            token = _SHARED.set((self, connection))
+            try:
+                yield
+            finally:
+                _SHARED.reset(token)
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:

@@ -3,11 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import wraps
+from itertools import chain
 from statistics import fmean
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import sqlalchemy as sa
 
+from profdb.db.columns import Ints
 from profdb.db.errors import NotFoundError
 from profdb.db.tables import details, events, rollups, runs
 from profdb.queries.rows import records
@@ -77,6 +82,12 @@ class Scope:
     def rows(self, query: Query) -> list[Row]:
         return records(self.connection.execute(query))
 
+    def ints(self, query: "Query | sa.CompoundSelect[Any]") -> Ints:
+        """Many rows of integers. They come straight from the driver's cursor, which halves the time for each."""
+        with self.connection.execute(query) as result:
+            cells = np.fromiter(chain.from_iterable(result.cursor.fetchall()), np.int64)
+        return cells.reshape(-1, len(query.selected_columns))
+
     def values(self, query: Query) -> list[Any]:
         return list(self.connection.execute(query).scalars())
 
@@ -113,6 +124,20 @@ class Scope:
 
     def _chosen(self) -> list[Clause]:
         return [SOURCE.run_id == self.run.id, *([] if self.rank is None else [SOURCE.rank == self.rank])]
+
+
+def once(query: Callable[[Scope], T]) -> Callable[[Scope], T]:
+    """For what several analyses need. A connection is one reading transaction, so its answer cannot change."""
+    known: WeakKeyDictionary[sa.Connection, dict[tuple[object, ...], T]] = WeakKeyDictionary()
+
+    @wraps(query)
+    def remembered(scope: Scope) -> T:
+        answers, key = known.setdefault(scope.connection, {}), (scope.run.id, scope.rank, scope.step, scope.phase)
+        if key not in answers:
+            answers[key] = query(scope)
+        return answers[key]
+
+    return remembered
 
 
 def by_id(table: sa.FromClause, pointer: sa.Column[Any] | sa.ColumnElement[Any]) -> Clause:

@@ -8,7 +8,7 @@ from profdb.db.tables import details, events, rollups
 from profdb.db.words import counted, some
 from profdb.ingest.reader.kinds import DEVICE_ROLES, HOST_KINDS
 from profdb.queries.results import Tabular
-from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, percent
+from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, once, percent
 
 _PARTS = ("compute_ns", "exposed_communication_ns", "memory_ns", "idle_ns", "communication_ns")
 
@@ -74,6 +74,7 @@ def breakdown(scope: Scope, top: int = 15) -> Breakdown:
     return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, notes(scope))
 
 
+@once
 def device_times(scope: Scope) -> list[DeviceTime]:
     table, found = rollups.step_breakdown, []
     rows = scope.all(table, table.c.split_ns.is_not(None), scope.counted(table))
@@ -126,6 +127,7 @@ def _is_left_out(source: Row, sources: list[Row]) -> bool:
     return not source["counts"] and source["basis"] != "prefill"
 
 
+@once
 def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
     """Host operators, launchers and kernels."""
     steps = scope.counted_steps()

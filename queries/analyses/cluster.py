@@ -129,6 +129,8 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
 
 def _estimated_traffic(scope: Scope) -> list[Row]:
     """A collective ends together on all ranks, so what one spends in it beyond the quickest is waiting."""
+    if len({source["rank"] for source in scope.sources()}) < 2:
+        return []
     spent = rollups.op_step
     keys = (SOURCE.rank, SOURCE.id, spent.c.step, OP_KEY.label("name"))
     query = scope.select_with_op(spent, *keys, sa.func.sum(spent.c.total_ns).label("ns"))

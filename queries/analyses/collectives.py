@@ -6,12 +6,14 @@ from statistics import fmean
 
 import sqlalchemy as sa
 
+from profdb.db.tables import efficiency
 from profdb.db.views import VIEWS
 from profdb.queries.causes import Cause, Explainer
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Row, Scope, grouped, mean
 
 _CALL = VIEWS["v_collective"].table.c
+MOST_CALLS, _FEWEST_STEPS = 5000, 5
 _SLOWER_BY = 0.05
 
 
@@ -52,13 +54,20 @@ class Collectives(Tabular):
     notes: list[str]
 
 
-def collectives(scope: Scope, top: int | None = None) -> Collectives:
+def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False) -> Collectives:
     # The view matches calls among all ranks, so a rank is chosen only afterwards.
     everyone = Scope(scope.connection, scope.run, step=scope.step, phase=scope.phase)
-    steps = everyone.counted_step_keys()
-    rows = scope.rows(
-        sa.select(VIEWS["v_collective"].table).where(_CALL.run == scope.run.name).order_by(_CALL.source_id, _CALL.seq)
-    )
+    steps, sampled = everyone.counted_step_keys(), None if all_steps else some_steps(everyone)
+    query = sa.select(VIEWS["v_collective"].table).where(_CALL.run == scope.run.name)
+    notes = []
+    if sampled:
+        count, query = len({step for _, step in steps}), query.where(_CALL.step.in_(sampled))
+        notes.append(
+            f"These are {len(sampled):,} of its {count:,} steps, evenly spread. "
+            "`profdb collectives --all-steps` reads all."
+        )
+        steps = {key for key in steps if key[1] in sampled}
+    rows = scope.rows(query.order_by(_CALL.source_id, _CALL.seq))
     rows = [row for row in rows if (row["source_id"], row["step"]) in steps]
     rows = [row for row in rows if row["step"] is not None] or rows
     _note_late_ranks(rows)
@@ -79,7 +88,17 @@ def collectives(scope: Scope, top: int | None = None) -> Collectives:
         name, group, ranks, size = key
         found.append(Collective(name, group, ranks, size, *times, bus_bandwidth(calls), blamed[0] if blamed else None))
     found.sort(key=lambda each: (-round(each.time_ns), each.collective, each.size_bytes or 0))
-    return Collectives(found[:top], _late(everyone, rows, len(steps)), _notes(rows))
+    return Collectives(found[:top], _late(everyone, rows, len(steps)), notes + _notes(rows))
+
+
+def some_steps(scope: Scope) -> set[int] | None:
+    """Where the calls are too many to match them quickly."""
+    calls = scope.values(scope.select(efficiency.collective, sa.func.count()))[0]
+    if calls <= MOST_CALLS:
+        return None
+    steps = sorted({step for _, step in scope.counted_step_keys() if step is not None})
+    count = max(_FEWEST_STEPS, len(steps) * MOST_CALLS // calls)
+    return {steps[n * len(steps) // count] for n in range(count)} if count < len(steps) else None
 
 
 def bus_bandwidth(calls: list[Row]) -> float | None:

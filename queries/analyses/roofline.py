@@ -13,7 +13,7 @@ from profdb.queries.analyses.devices import Device, Devices
 from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
-from profdb.queries.scope import SOURCE, Row, Scope, grouped, percent
+from profdb.queries.scope import SOURCE, Row, Scope, grouped, once, percent
 
 MATRIX_FAMILIES = ("gemm", "conv", "attention")
 _MATRIX_NAME = re.compile(r"gemm|matmul|mm\b|conv(?!ert)|attention|attn|mha|moe|nvjet|cijk_|xmma", re.IGNORECASE)
@@ -68,7 +68,7 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
     steady, table = Steady(scope), Devices()
     if device and not table.named(device):
         raise NotFoundError(f"No entry of the table of devices matches {device[:80]!r}. Add one to profdb.toml.")
-    rows = _costs(steady)
+    rows = [dict(row) for row in _costs(scope)]
     if not rows:
         return Roofline([], [], None, {}, None, None, None, None, [NO_PATHS])
     on_device = any(row["on_device"] for row in rows)
@@ -109,7 +109,9 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
     )
 
 
-def _costs(steady: Steady) -> list[Row]:
+@once
+def _costs(scope: Scope) -> list[Row]:
+    steady = Steady(scope)
     if not steady.works:
         return []
     keys = (*_COST["name", "family", "shapes", "dtype", "phase"], code.module.c.module, SOURCE.device_model)

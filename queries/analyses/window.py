@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -89,12 +88,6 @@ def window(scope: Scope, start_ns: int, end_ns: int | None, pixels: int) -> Wind
     return replace(found, tracks=[track for source in shown for track in _tracks(scope, source, found, len(shown))])
 
 
-def _ints(scope: Scope, query: "Query | sa.CompoundSelect[Any]") -> Ints:
-    # Straight from the driver's cursor, which halves the time per row.
-    with scope.connection.execute(query) as result:
-        return np.array(result.cursor.fetchall(), np.int64).reshape(-1, len(query.selected_columns))
-
-
 def _slices(source_id: int, first_start: int, last_start: int) -> Query:
     query = sa.select(_SLICE.start_ns, sa.func.coalesce(_SLICE.dur_ns, 0), _SLICE.site_id, _SLICE.seq)
     return query.where(_SLICE.source_id == source_id, _SLICE.start_ns.between(first_start, last_start))
@@ -110,7 +103,7 @@ def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track
         *block["track_id", "start_ns", "last_start_ns", "slices"],
         *block["top_start_ns", "top_dur_ns", "top_site_id", "top_seq"],
     ).where(block.source_id == source["id"], block.start_ns <= last, block.end_ns >= first)
-    blocks = _ints(scope, overview.order_by(block.seq))
+    blocks = scope.ints(overview.order_by(block.seq))
     within = blocks[blocks[:, 2] >= first]
     if within[:, 3].sum() * sources > _MOST_SLICES_READ:
         slices, stretches = blocks[:, 4:], within[:, :3]
@@ -119,7 +112,7 @@ def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track
         earlier = {(start, end) for start, end in blocks[blocks[:, 1] < first][-_BLOCKS_LOOKED_BACK:, 1:3].tolist()}
         reaches_in = _SLICE.start_ns + _SLICE.dur_ns >= first
         parts = [_slices(source["id"], start, min(end, first - 1)).where(reaches_in) for start, end in earlier]
-        slices = _ints(scope, sa.union_all(*parts, _slices(source["id"], first, last)))
+        slices = scope.ints(sa.union_all(*parts, _slices(source["id"], first, last)))
         stretches = np.zeros((0, 3), np.int64)
     slices = slices[np.unique(slices[:, 3], return_index=True)[1]]
     slices = slices[(slices[:, 0] <= last) & (slices[:, 0] + slices[:, 1] >= first)]

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from profdb.db.tables import details, efficiency, rollups, runs
 from profdb.db.views import VIEWS
-from profdb.queries.analyses.collectives import bus_bandwidth
+from profdb.queries.analyses.collectives import MOST_CALLS, bus_bandwidth, some_steps
 from profdb.queries.analyses.roofline import utilizations
 from profdb.queries.rows import records
-from profdb.queries.scope import SOURCE, by_id, grouped, is_counted
+from profdb.queries.runs import RunRef
+from profdb.queries.scope import SOURCE, Scope, by_id, grouped, is_counted
 
 RunIds = list[int] | sa.Select[tuple[int]]
 OF_SPLIT = ("compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
@@ -56,12 +57,16 @@ def _idle(connection: sa.Connection, ids: RunIds, cause: str) -> dict[int, float
 
 
 def _bandwidths(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
-    names = dict(
-        map(tuple, connection.execute(sa.select(runs.run.c.name, runs.run.c.id).where(runs.run.c.id.in_(ids))))
-    )
+    """Over the steps that `collectives` reads."""
+    sizes = _by_run(connection, ids, efficiency.collective, sa.func.count())
+    named = sa.select(runs.run.c.name, runs.run.c.id).where(runs.run.c.id.in_(ids))
+    names = {name: run_id for name, run_id in connection.execute(named) if run_id in sizes}
     call = VIEWS["v_collective"].table.c
-    query = sa.select(*call["run", "bus_bytes_per_s", "dur_ns", "wait_ns"]).where(call.run.in_(names), call.counted)
-    found = {
-        names[run]: bus_bandwidth(calls) for run, calls in grouped(records(connection.execute(query)), "run").items()
-    }
+    query = sa.select(*call["run", "bus_bytes_per_s", "dur_ns", "wait_ns"]).where(call.counted)
+    large = {name: some_steps(Scope(connection, RunRef(n, name))) for name, n in names.items() if sizes[n] > MOST_CALLS}
+    parts = [query.where(call.run == name, call.step.in_(steps)) for name, steps in large.items() if steps]
+    if small := [name for name in names if not large.get(name)]:
+        parts.append(query.where(call.run.in_(small)))
+    calls = (row for part in parts for row in records(connection.execute(part)))
+    found = {names[run]: bus_bandwidth(own) for run, own in grouped(calls, "run").items()}
     return {run_id: rate for run_id, rate in found.items() if rate}

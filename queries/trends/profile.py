@@ -1,12 +1,13 @@
 """A run as samples: one for each counted step, taken as the mean over the ranks, whose steps are not independent."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
+import sqlalchemy as sa
 
-from profdb.db.columns import Ints
+from profdb.db.columns import NULL, Ints
 from profdb.db.tables import events, rollups
 from profdb.queries.scope import (
     OP,
@@ -104,23 +105,32 @@ def _series(scope: Scope, source_format: str, covered: list[Row], ops: dict[tupl
     columns = rollups.op_step.c["source_id", "step", "op_id", "launched_by_op_id", "self_ns", "calls"]
     rows: dict[tuple[str, str, str | None, str | None], int] = {}
 
-    @cache
     def row_of(source_id: int, op_id: int, launcher_id: int) -> int:
         op, launcher = ops[source_id, op_id], ops.get((source_id, launcher_id))
         return rows.setdefault((op["kind"], op["key"], op["role"], launcher["key"] if launcher else None), len(rows))
 
-    stored = scope.select(rollups.op_step, *columns).where(
-        scope.counted(rollups.op_step), SOURCE.format == source_format
-    )
-    cells = [
-        (row_of(source_id, op_id, launcher_id), places[source_id, step], self_ns, count)
-        for source_id, step, op_id, launcher_id, self_ns, count in scope.connection.execute(stored).all()
-    ]
-    row, sample, time, count = np.array(cells, np.int64).reshape(-1, 4).T
+    stored = scope.select(rollups.op_step, *(sa.func.coalesce(column, NULL) for column in columns))
+    source, step, op, launcher, time, count = scope.ints(
+        stored.where(scope.counted(rollups.op_step), SOURCE.format == source_format)
+    ).T
+    row = _mapped(row_of, source, op, launcher)
+    sample = _mapped(lambda source_id, number: places[source_id, None if number == NULL else number], source, step)
     calls = np.bincount(row, count / ranks[sample], len(rows)) / len(ranks)
     basis = "capture" if covered[0]["step"] is None else "step"
     keys, roles, launchers = [of[:2] for of in rows], [of[2] for of in rows], [of[3] for of in rows]
     return Series(basis, keys, len(ranks), (row, sample, time / ranks[sample]), calls, roles, launchers)
+
+
+def _mapped(function: Callable[..., int], *keys: Ints) -> Ints:
+    """It is called once for equal keys."""
+    order = np.lexsort(keys[::-1])
+    is_first = np.arange(len(order)) == 0
+    for key in keys:
+        is_first[1:] |= key[order][1:] != key[order][:-1]
+    found = np.array(list(map(function, *(key[order[is_first]].tolist() for key in keys))), np.int64)
+    result = np.empty(len(order), np.int64)
+    result[order] = found[np.cumsum(is_first) - 1]
+    return result
 
 
 def _averages(scope: Scope, ops: dict[tuple[int, int], Row]) -> list[Series]:

@@ -5,6 +5,7 @@ from inputs import rows, span, trace, value, write
 from programs import Program, training
 
 import profdb
+from profdb.samples import pytorch
 
 BF16 = "c10::BFloat16"
 
@@ -226,3 +227,19 @@ def test_who_holds_the_peak(db, tmp_path):
         ("Net_0/Head_0", "aten::softmax", "forward", 700),
         ("Net_0", "aten::mm", "forward", 300),
     ]
+
+
+def test_of_very_many_collectives_some_steps_are_read_and_that_is_said(db, tmp_path, monkeypatch):
+    for rank in (0, 1):
+        pytorch.write_trace(tmp_path / f"{rank}.json", pytorch.Job(steps=21, layers=1, rank=rank, world_size=2))
+    db.ingest(tmp_path, run="r", workload="w")
+    (whole,) = db.collectives("r").collectives
+    for module in ("analyses.collectives", "trends.measures"):
+        monkeypatch.setattr(f"profdb.queries.{module}.MOST_CALLS", 21)
+    found = db.collectives("r")
+    assert "10 of its 20 steps" in found.notes[0]
+    assert (found.collectives[0].calls, found.collectives[0].time_ns) == (1, pytest.approx(whole.time_ns, rel=0.02))
+    assert db.history("w", metric="bus_bytes_per_s").points[0].value == pytest.approx(
+        found.collectives[0].bus_bytes_per_s
+    )
+    assert db.collectives("r", all_steps=True).collectives == [whole]

@@ -57,3 +57,12 @@ def test_parameters_are_values_and_never_sql(db, tmp_path):
     for bad in ({"run": name}, given | {"n": [1]}, given | {"n": 2**70}):
         with pytest.raises(profdb.QueryError):
             db.sql(query, bad)
+
+
+def test_analyses_together_see_one_state(db, url, tmp_path):
+    db.ingest(capture(tmp_path / "t.json"), run="r")
+    with db.together(), profdb.connect(url) as other:
+        before = db.breakdown("r")
+        other.ingest(capture(tmp_path / "u.json", rank=1), run="r")
+        assert (db.breakdown("r"), len(db.cluster("r").ranks)) == (before, 1)
+    assert len(db.breakdown("r").ranks) == 2

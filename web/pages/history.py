@@ -98,7 +98,7 @@ def history_page(
             size=25,
             named="run",
             ways=lambda row: {"run": link("/run", run=row["run"])},
-            headings={column: _METRICS.get(column, "")},
+            headings={column: _METRICS.get(column, "time" * column.endswith("_ns"))},
         ),
         "change_points": table(found.change_points[::-1] if found else [], size=5),
         "work_changes": table(found.work_changes[::-1] if found else [], size=5),

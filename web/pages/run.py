@@ -36,13 +36,22 @@ def run_page(
     frame: int = 0,
     side: str = "",
 ) -> Response:
-    found, of_rank = db.get(run), rendering.rank_in(rank)
-    story = Story(request, db, found.run, of_rank, phase or None, Links(db, found, of_rank))
-    damage = _sources(story, found)
-    for section in (run_time.ranks, run_time.steps, run_time.idle, run_time.code, run_time.roofline, *run_devices.ALL):
-        section(story)
-    run_time.flame(story, side or None, frame)
-    _operators(story, q.strip(), kind, sort, ascending)
+    with db.together():
+        found, of_rank = db.get(run), rendering.rank_in(rank)
+        story = Story(request, db, found.run, of_rank, phase or None, Links(db, found, of_rank))
+        damage = _sources(story, found)
+        for section in (
+            run_time.ranks,
+            run_time.steps,
+            run_time.idle,
+            run_time.code,
+            run_time.roofline,
+            *run_devices.ALL,
+        ):
+            section(story)
+        run_time.flame(story, side or None, frame)
+        _operators(story, q.strip(), kind, sort, ascending)
+        findings = db.diagnose(found.run, rank=of_rank)
     return rendering.page(
         request,
         "run.html",
@@ -51,7 +60,7 @@ def run_page(
         story=story,
         links=story.links,
         damage=damage,
-        findings=db.diagnose(found.run, rank=of_rank),
+        findings=findings,
         asked={"q": q.strip(), "kind": kind, "sort": sort, "ascending": ascending},
         **story.values,
     )
