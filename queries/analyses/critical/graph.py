@@ -1,9 +1,9 @@
 """What waits for what, among host work, launches, streams and synchronisations. Its replay gives the trace."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
@@ -59,6 +59,9 @@ class Graph:
         self._marks: dict[int, int] = {self.origin: 0}
         self._run: dict[int, list[Slice]] = {track: [] for track in self._streams}
         """The work that has its moments, by stream."""
+        self._places = {track: place for place, track in enumerate(self._run)}
+        self._stream_ends: list[tuple[int, int]] = []
+        """The end and the stream of that work, sorted. A job may have hundreds of streams."""
         self._latency, self._gap = self._usual_delays()
         self._stated = self._stated_waits()
         self._event_waits = {wait.correlation: wait for wait in stretch.waits if wait.track is None}
@@ -173,11 +176,14 @@ class Graph:
             return freed
         return []
 
-    def _last_done(self, time: int, wanted: Callable[[Slice], bool]) -> list[Slice]:
-        """On each stream."""
-        found = (
-            next((e for e in reversed(run[-8:]) if e.end <= time and wanted(e)), None) for run in self._run.values()
-        )
+    def _last_done(self, time: int, wanted: Callable[[Slice], bool], since: int | None = None) -> list[Slice]:
+        """On each stream; with `since`, only on those where something ended from then on."""
+        tracks: Iterable[int] = self._run
+        if since is not None:
+            first, last = (bisect_left(self._stream_ends, (bound,)) for bound in (since, time + 1))
+            if last - first < len(self._run):
+                tracks = sorted({track for _, track in self._stream_ends[first:last]}, key=self._places.__getitem__)
+        found = (next((e for e in reversed(self._run[t][-8:]) if e.end <= time and wanted(e)), None) for t in tracks)
         return [each for each in found if each]
 
     def _add_work(self, work: Slice) -> None:
@@ -195,7 +201,8 @@ class Graph:
             and (work.role == "communication" or work.start > ready + self._gap)
         ):
             launched = work.parent.start if work.parent else work.start
-            for other in self._last_done(work.start, lambda each: not each.parent or each.parent.start <= launched):
+            since = None if work.role == "communication" else ready if self._blind else work.start - _HANDOVER_NS
+            for other in self._last_done(work.start, lambda e: not e.parent or e.parent.start <= launched, since):
                 is_handover = other.end > ready and (self._blind or work.start - other.end < _HANDOVER_NS)
                 if other.track != work.track and (
                     is_handover or (work.role, other.role) == ("communication", "compute")
@@ -214,6 +221,7 @@ class Graph:
         started = self._add(work.start, edges)
         self._ends[work] = self._add(work.end, [Edge(started, work.end - work.start, "device", work)])
         run.append(work)
+        insort(self._stream_ends, (work.end, work.track))
 
     def _add(self, time: int, edges: list[Edge]) -> int:
         self.edges.append(edges)
