@@ -50,6 +50,9 @@ site = source_table(
     integer("slices", required=True),
     integer("total_ns", required=True),
     integer("device_ns"),
+    # They bound a search for the site's slices, which no index serves. NULL in a source that is stale from format 1.
+    integer("first_start_ns"),
+    integer("last_start_ns"),
     # What the reader said, from which `db rebuild` starts. `Site` explains each.
     text("role"),
     boolean("marks_step", required=True, server_default=sa.false()),

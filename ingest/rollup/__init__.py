@@ -124,7 +124,7 @@ class _Rollup:
         if steps.steps and clock.lacks_earlier_work():
             recording.problems.add("earlier_work_missing")
         verdicts = steps.judge(recording, breakdown.slices, breakdown.device_slices)
-        catalog.write(statistics.site_slices, statistics.site_total_ns, self._chains.device_ns_by_site())
+        catalog.write({**statistics.by_site, "device_ns": self._chains.device_ns_by_site()})
         steps.write(recording, verdicts, clock.step_times())
         statistics.write(steps, verdicts.counted)
         breakdown.sum_up(activities)

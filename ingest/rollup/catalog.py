@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from profdb.db.columns import NULL, Ints, Mask
+from profdb.db.columns import NULL, Columns, Ints, Mask
 from profdb.db.names import storable
 from profdb.ingest.files import short_hash
 from profdb.ingest.reader.kinds import kind_of
@@ -97,10 +97,10 @@ class Catalog:
         """The sites whose name has the pattern."""
         return np.array([bool(pattern.search(op.name)) for op in self.ops], bool)[self.op]
 
-    def write(self, slices: Ints, total_ns: Ints, device_ns: Ints) -> None:
+    def write(self, by_site: Columns) -> None:
         recording = self._recording
         recording.facts.own_names = short_hash(sorted(self.names.own_used))[:8] if self.names.own_used else None
-        used = self.used | (slices > 0)
+        used = self.used | (by_site["slices"] > 0)
         for track_id in np.unique(self.track[used]).tolist():
             recording.add("track", id=track_id, **asdict(recording.tracks[track_id]))
         ops = np.unique(self.op[used])
@@ -116,9 +116,7 @@ class Catalog:
                 op_id=int(self.op[site_id]),
                 **{name: getattr(site, name) for name in STORED_OF_SITE},
                 states_step=bool(self.states_step[site_id]),
-                slices=int(slices[site_id]),
-                total_ns=int(total_ns[site_id]),
-                device_ns=None if device_ns[site_id] == NULL else int(device_ns[site_id]),
+                **{name: None if of[site_id] == NULL else int(of[site_id]) for name, of in by_site.items()},
             )
 
     def _write_op(self, op_id: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Mask, concatenate, length, take
+from profdb.db.columns import NULL, Columns, Ints, Mask, concatenate, length, take
 from profdb.db.errors import InputError
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.ingest.reader.groups import Sums, group_starts, order_by
@@ -20,8 +20,8 @@ class Statistics:
     def __init__(self, recording: Recording, catalog: Catalog) -> None:
         self._recording = recording
         self._catalog = catalog
-        self.site_slices = np.zeros(len(catalog.op), np.int64)
-        self.site_total_ns = np.zeros(len(catalog.op), np.int64)
+        self.by_site: Columns = {name: np.zeros(len(catalog.op), np.int64) for name in ("slices", "total_ns")}
+        self.by_site |= {name: np.full(len(catalog.op), NULL) for name in ("first_start_ns", "last_start_ns")}
         self._grand_total = 0.0
         self._calls = np.zeros(len(catalog.ops), np.int64)
         self._self_ns = np.zeros(len(catalog.ops), np.int64)
@@ -36,8 +36,7 @@ class Statistics:
         self._grand_total += float(ended.sum(dtype=np.float64))
         if self._grand_total > 2**62:
             raise InputError(f"{self._recording.problems.path}: its slices add up to more than 146 years.")
-        self.site_slices += np.bincount(sites, minlength=len(self.site_slices))
-        np.add.at(self.site_total_ns, sites, ended)
+        self._add_to_sites(sites, slices["start_ns"], ended)
         self._keep_longest(slices)
 
         rows = np.flatnonzero(catalog.summed[sites] & (durs != NULL))
@@ -73,6 +72,15 @@ class Statistics:
         for longest in self._longest:
             ordered = take(longest, np.argsort(longest["seq"]))
             recording.output.append(("longest_slice", {name: ordered[name] for name in ("seq", "start_ns")}))
+
+    def _add_to_sites(self, sites: Ints, starts: Ints, durs: Ints) -> None:
+        by_site = self.by_site
+        new = np.flatnonzero(by_site["slices"][sites] == 0)
+        by_site["first_start_ns"][sites[new]] = starts[new]
+        np.minimum.at(by_site["first_start_ns"], sites[new], starts[new])
+        np.maximum.at(by_site["last_start_ns"], sites, starts)
+        by_site["slices"] += np.bincount(sites, minlength=len(by_site["slices"]))
+        np.add.at(by_site["total_ns"], sites, durs)
 
     def _keep_longest(self, slices: Columns) -> None:
         kinds = self._catalog.kind[slices["site_id"]]

@@ -77,7 +77,7 @@ def _time_model() -> None:
     splits = _nullable(INT64, "all_reduce_ns", "split_ns", *(f"split_{part}_ns" for part in (*parts, "idle", "input")))
     basis = sa.Column("basis", sa.Text(), nullable=False, server_default="capture")
     added: dict[str, list[sa.Column[Any]]] = {
-        "site": _nullable(INT64, "device_ns"),
+        "site": _nullable(INT64, "device_ns", "first_start_ns", "last_start_ns"),
         "source": [*_nullable(sa.Text(), "step_marker", "own_names"), basis],
         "step": [sa.Column("time_ns", INT64), _origin(), sa.Column("phase", sa.Text())],
         "step_breakdown": [*splits, sa.Column("split_devices", sa.Integer()), sa.Column("phase", sa.Text())],

@@ -36,9 +36,8 @@ def locate(scope: Scope, name: str | None, kind: str | None, after: int | None, 
 def _named(scope: Scope, name: str, kind: str | None, after: int | None, *, backwards: bool) -> Place:
     """Without a slice to go on from, the search begins at the first steady step. It wraps around."""
     check_text(kind)
-    query = scope.select_with_op(
-        events.site, SOURCE.rank, *_SITE["source_id", "id", "slices"], OP.name, OP_KEY.label("key")
-    )
+    of_site = _SITE["source_id", "id", "slices", "first_start_ns", "last_start_ns"]
+    query = scope.select_with_op(events.site, SOURCE.rank, *of_site, OP.name, OP_KEY.label("key"))
     query = query.where(SOURCE.has_events, _SITE.slices > 0, *([] if kind is None else [OP.kind == kind]))
     sites, part = scope.rows(query.order_by(SOURCE.rank, SOURCE.id)), name.strip().lower()
     sites = [
@@ -97,6 +96,9 @@ def _first(scope: Scope, sites: list[Row], clause: Clause, *, backwards: bool) -
     query = sa.select(*_SLICE["start_ns", "dur_ns", "seq"]).where(
         _SLICE.source_id == sites[0]["source_id"], _SLICE.site_id.in_(ids), clause
     )
+    if sites[0]["first_start_ns"] is not None:
+        first, last = min(site["first_start_ns"] for site in sites), max(site["last_start_ns"] for site in sites)
+        query = query.where(_SLICE.start_ns.between(first, last))
     order = (column.desc() if backwards else column for column in _SLICE["start_ns", "seq"])
     found = scope.connection.execute(query.order_by(*order).limit(1)).first()
     return found and (found[0], found[1], found[2])
