@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
     parser.add_argument("--peers", required=True, help="a Python that has benchmarks/requirements.txt installed")
-    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for inputs and databases (15 GB)")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for inputs and databases (20 GB)")
     parser.add_argument("--trace", type=Path, help="a real PyTorch trace to measure in place of the generated one")
     parser.add_argument("--earlier", type=Path, help="the `profdb` command of an earlier release, as a peer")
     parser.add_argument("--events", type=int, default=1_000_000, help="the size of the smaller trace")

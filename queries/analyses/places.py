@@ -1,5 +1,6 @@
 """Where something lies on the timeline: a step, or the next slice of some name."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -21,6 +22,27 @@ class Place:
     slice_id: int | None = None
     matches: int | None = None
     """How many slices of the run, or of the rank that was asked for, have such a name."""
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The part of a source that is searched."""
+
+    first_ns: int | None = None
+    last_ns: int | None = None
+    clauses: tuple[Clause, ...] = ()
+
+    def holding(self, sites: list[Row]) -> Iterator[Clause]:
+        """With one bound on each side, since SQLite seeks to any one of several."""
+        firsts, lasts = [self.first_ns], [self.last_ns]
+        if sites[0]["first_start_ns"] is not None:
+            firsts.append(min(site["first_start_ns"] for site in sites))
+            lasts.append(max(site["last_start_ns"] for site in sites))
+        if known := [ns for ns in firsts if ns is not None]:
+            yield _SLICE.start_ns >= max(known)
+        if known := [ns for ns in lasts if ns is not None]:
+            yield _SLICE.start_ns <= min(known)
+        yield from self.clauses
 
 
 def locate(scope: Scope, name: str | None, kind: str | None, after: int | None, *, backwards: bool) -> Place:
@@ -65,40 +87,37 @@ def _named(scope: Scope, name: str, kind: str | None, after: int | None, *, back
         else _beyond(scope, after, backwards=backwards)
     )
     rest = [*sources[(at or 0) + 1 :], *sources[: (at or 0) + 1]]
-    for own, clause in [(first, onward), *((own, sa.true()) for own in rest)]:
-        if found := _first(scope, own, clause, backwards=backwards):
+    for own, stretch in [(first, onward), *((own, _Stretch()) for own in rest)]:
+        if found := _first(scope, own, stretch, backwards=backwards):
             start, dur, seq = found
             slice_id = own[0]["source_id"] * _IDS_PER_SOURCE + seq
             return Place(own[0]["rank"], start, start + (dur or 0), slice_id, sum(site["slices"] for site in sites))
     raise NotFoundError(f"The events of {scope.run.name} have just been removed.")
 
 
-def _steady(scope: Scope, source_id: int) -> Clause:
+def _steady(scope: Scope, source_id: int) -> _Stretch:
     step = rollups.step.c
     start = scope.values(sa.select(sa.func.min(step.start_ns)).where(step.source_id == source_id, step.counted))[0]
-    return sa.true() if start is None else _SLICE.start_ns >= start
+    return _Stretch(first_ns=start)
 
 
-def _beyond(scope: Scope, slice_id: int, *, backwards: bool) -> Clause:
+def _beyond(scope: Scope, slice_id: int, *, backwards: bool) -> _Stretch:
     own_id = sa.literal_column(events.slice_id("source_id", "seq"), sa.BigInteger)
     for start in scope.values(sa.select(_SLICE.start_ns).where(own_id == slice_id)):
         seq = slice_id % _IDS_PER_SOURCE
         if backwards:
-            return sa.and_(_SLICE.start_ns <= start, _SLICE.seq < seq)
-        return sa.and_(_SLICE.start_ns >= start, _SLICE.seq > seq)
-    return sa.true()
+            return _Stretch(last_ns=start, clauses=(_SLICE.seq < seq,))
+        return _Stretch(first_ns=start, clauses=(_SLICE.seq > seq,))
+    return _Stretch()
 
 
-def _first(scope: Scope, sites: list[Row], clause: Clause, *, backwards: bool) -> tuple[int, int | None, int] | None:
+def _first(scope: Scope, sites: list[Row], stretch: _Stretch, *, backwards: bool) -> tuple[int, int | None, int] | None:
     ids: sa.BindParameter[int] = sa.bindparam(
         "sites", [site["id"] for site in sites], expanding=True, literal_execute=True
     )
     query = sa.select(*_SLICE["start_ns", "dur_ns", "seq"]).where(
-        _SLICE.source_id == sites[0]["source_id"], _SLICE.site_id.in_(ids), clause
+        _SLICE.source_id == sites[0]["source_id"], _SLICE.site_id.in_(ids), *stretch.holding(sites)
     )
-    if sites[0]["first_start_ns"] is not None:
-        first, last = min(site["first_start_ns"] for site in sites), max(site["last_start_ns"] for site in sites)
-        query = query.where(_SLICE.start_ns.between(first, last))
     order = (column.desc() if backwards else column for column in _SLICE["start_ns", "seq"])
     found = scope.connection.execute(query.order_by(*order).limit(1)).first()
     return found and (found[0], found[1], found[2])
