@@ -23,7 +23,8 @@ class Marks:
         for row in np.flatnonzero(self._catalog.marker[slices["site_id"]]).tolist():
             number = self._recording.sites[slices["site_id"][row]].step
             end = FOREVER if durs[row] == NULL else int(starts[row] + durs[row])
-            self._markers.append((int(starts[row]), end, number))
+            if number not in self._recording.steps:
+                self._markers.append((int(starts[row]), end, number))
         rows = np.flatnonzero(slices["step"] != NULL) if "step" in slices else np.zeros(0, np.int64)
         if len(rows):
             self._catalog.states_step[slices["site_id"][rows]] = True

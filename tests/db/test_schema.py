@@ -48,7 +48,8 @@ def test_a_first_ingest_makes_what_the_migrations_make(backend, url, make_url, t
             indexes = (
                 "name from sqlite_master where type = 'index'"
                 if backend == "sqlite"
-                else "indexdef from pg_indexes where schemaname = 'public'"
+                # The server numbers a partition's indexes in the order in which it meets them.
+                else "regexp_replace(indexdef, '_idx[0-9]*', '_idx') from pg_indexes where schemaname = 'public'"
             )
             found = {
                 query: sorted(db.sql(f"select {query}").rows)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inputs import everything, problems, rows, span, trace, write
+from inputs import everything, launch, problems, rows, span, step, trace, write
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as theirs
 from perfetto.trace_builder.proto_builder import TraceProtoBuilder
 
@@ -206,6 +206,17 @@ def test_an_export_ingests_to_the_same_events(db, tmp_path):
     before, after = round_trip(db, tmp_path)
     assert before.keys() >= {"v_slice_args", "v_flow", "v_launch"}
     assert after == before
+
+
+@pytest.mark.parametrize(("to", "name"), [("perfetto", "out.pftrace"), ("chrome", "out.json")])
+def test_a_step_mark_is_no_range_of_the_users_after_an_export(lite, tmp_path, to, name):
+    events = [e for n in (1, 2) for e in (step(n, 100 * n, 90), *launch(n, 100 * n + 1, "gemm", 100 * n + 9, 50))]
+    lite.ingest(trace(tmp_path / "t.json", events), run="r")
+    lite.export("r", tmp_path / name, to=to)
+    lite.ingest(tmp_path / name, run="again")
+    before, after = (everything(lite, run, ("path", "format"), ("v_launch", "v_step")) for run in ("r", "again"))
+    assert (after, len(after["v_launch"])) == (before, 2)
+    assert "ProfilerStep" not in str(after)
 
 
 @pytest.mark.parametrize("path", ["chrome/kineto-ns-resolution.json.gz", "chrome/models/qwen-h100.json.gz"])

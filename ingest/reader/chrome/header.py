@@ -4,6 +4,8 @@ from decimal import Decimal
 from typing import Any
 
 from profdb.ingest.reader.chrome.events import id_text
+from profdb.ingest.reader.kinds import kind_of
+from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.reader.text import flatten
 from profdb.ingest.reader.values import json_integer
@@ -67,6 +69,15 @@ def apply_export(recording: Recording, source: dict[str, Any]) -> None:
                 origin=str(step.get("origin") or "mark"),
                 phase=step["phase"] if step.get("phase") in ("prefill", "decode") else None,
             )
+    _restore_marks(recording)
+
+
+def _restore_marks(recording: Recording) -> None:
+    """The marks of the listed steps, which would else be taken for ranges in the user's code."""
+    for site in (site for site in recording.sites if kind_of(site.kind).call):
+        mark_step(site, None)
+        if site.step not in recording.steps:
+            site.marks_step, site.step = False, None
 
 
 def _flag(value: Any) -> Any:
