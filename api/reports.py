@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
+from profdb.db.words import counted
 from profdb.queries.analyses.cluster import Cluster
 from profdb.queries.analyses.collectives import Collectives
 from profdb.queries.analyses.findings import Finding
@@ -71,7 +72,7 @@ def comparison_opening(found: Comparison) -> list[str]:
 
 def causes_in_words(causes: Sequence[Cause], commit: str | None, most: int = 5) -> list[list[str]]:
     """For each cause, its heading and its details."""
-    rest = [[f"and {len(causes) - most} smaller causes"]] if len(causes) > most else []
+    rest = [[f"and {counted(len(causes) - most, 'smaller cause')}"]] if len(causes) > most else []
     return [cause.lines(commit if cause.work_changed else None) for cause in causes[:most]] + rest
 
 

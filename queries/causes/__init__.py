@@ -69,6 +69,7 @@ class Explainer:
             ranks = ", ".join(map(str, sorted(new.rank for _, new in chosen)))
             notes.append(f"The causes are those of ranks {ranks}, of {len(pairs)} ranks.")
         causes = _over_ranks([cause for each in found for cause in each.causes])
+        causes = [replace(cause, on_all_ranks=len(cause.ranks) == len(chosen)) for cause in causes]
         return Explanation(causes, max(each.added_share for each in found), notes)
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:

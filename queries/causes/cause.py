@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from profdb.db.units import duration, shortened
+from profdb.db.words import counted
 
 _WIDEST = 60
 
@@ -46,6 +47,8 @@ class Cause:
     """Of the same work's own time."""
     instances: int = 1
     ranks: list[int] = field(default_factory=list)
+    on_all_ranks: bool = True
+    """False if a rank that was examined does not have it."""
 
     @property
     def place(self) -> str:
@@ -56,6 +59,8 @@ class Cause:
     def lines(self, since: str | None = None, most: int = 3) -> list[str]:
         """In words: how much and where, and then what. `since` is a commit."""
         amount = f"{'+' * (self.change_ns > 0)}{duration(self.change_ns)} a step"
+        if not self.on_all_ranks:
+            amount += f" on rank{'s' * (len(self.ranks) > 1)} {', '.join(map(str, self.ranks))}"
         moved = f"{abs(self.change_percent or 0):.0f}% {'more' if self.change_ns > 0 else 'less'} time"
         if self.kind == "machine":
             return [f"{amount}: the same work takes about {moved} throughout, which looks like the machine."]
@@ -63,7 +68,7 @@ class Cause:
             return [f"{amount}: all work takes {moved}, and the steps' inputs, which vary, differ alike in size."]
         head = amount + (f" since commit {since[:7]}" if since else "") + (f", in {self.place}:" if self.place else ":")
         if self.work_changed:
-            rest = [f"and {len(self.changes) - most} more changes"] if len(self.changes) > most else []
+            rest = [f"and {counted(len(self.changes) - most, 'more change')}"] if len(self.changes) > most else []
             return [head, *map(str, self.changes[:most]), *rest]
         names = [shortened(name, _WIDEST) for name in (self.operator, self.kernel) if name]
         phase = f" ({self.phase})" if self.phase in ("backward", "recompute") else ""

@@ -95,6 +95,8 @@ class History(Tabular):
         firsts = [points[0].run for points in grouped(self.points, lambda point: point.method).values()]
         if len(firsts) < 2:
             return None
+        if len({setups.without_phase(point.method) for point in self.points}) == 1:
+            return f"The steps of {firsts[1]} are of another phase than those of {firsts[0]}. Each is followed apart."
         return f"profdb measures in another way from {firsts[1]} on, and looks for no change across that. " + (
             setups.METHOD_ADVICE
         )
@@ -187,9 +189,10 @@ def _work_changes(
     found = []
     for run, run_id in (entry for entry in runs if entry[1] in explainer.works):
         setup = known[run_id]
+        phases = frozenset(work.basis for work in explainer.works[run_id] if work.basis in setups.PHASES)
         keys = (
-            frozenset(item for item in setup.items() if not item[0].startswith("version.")),
-            setup.get(setups.METHOD),
+            (phases, frozenset(item for item in setup.items() if not item[0].startswith("version."))),
+            (phases, setup.get(setups.METHOD)),
         )
         if before := latest.get(keys[0]) or latest.get(keys[1]):
             last, last_id = before

@@ -1,6 +1,7 @@
 """Why a step changed, and the gate that acts on it."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -9,6 +10,7 @@ from programs import training
 
 import profdb
 from profdb import reports
+from profdb.samples.pytorch import Job, write_trace
 
 
 def copying(where, times=4, device=100):
@@ -215,3 +217,28 @@ def test_a_change_point_lists_nothing_from_the_next_commit(lite, tmp_path):
     assert (change.first_run, change.work_changed) == ("n6", False)
     assert [mover.name for mover in change.movers] == ["mm_kernel"]
     assert [cause.module for cause in change.causes] == ["Net_0/Block_0/Linear_0"]
+
+
+@pytest.mark.parametrize(("slow_ranks", "words"), [((2,), " a step on rank 2: "), ((0, 1, 2), " a step: ")])
+def test_a_cause_that_only_some_ranks_have_names_them(lite, tmp_path, slow_ranks, words):
+    for run in ("base", "new"):
+        for rank in range(3):
+            slower = {"": 1.4} if run == "new" and rank in slow_ranks else {}
+            write_trace(tmp_path / run / f"{rank}.json", Job(layers=2, rank=rank, world_size=3, slower=slower))
+        lite.ingest(tmp_path / run, run=run, jobs=1)
+    cause = lite.compare("base", "new").causes[0]
+    assert (cause.kind, cause.ranks) == ("machine", list(slow_ranks))
+    assert words in cause.lines()[0]
+
+
+def test_history_takes_another_phase_for_no_change_of_work_or_method(lite, tmp_path):
+    for day, run in enumerate(("prefill", "decode")):
+        write_trace(path := tmp_path / f"{run}.json", Job(serving=True, stacks=True, steps=3, copies={0: day * 2}))
+        mark = (
+            "execute_context_1(512)_generation_0(0)" if run == "prefill" else "execute_context_0(0)_generation_32(32)"
+        )
+        path.write_text(re.sub(r"execute_context_[^\"]*", mark, path.read_text()))
+        lite.ingest(path, run=run, workload="serving", started_at=datetime(2024, 1, 1 + day, tzinfo=UTC))
+    found = lite.history("serving")
+    assert found.method_note.startswith("The steps of decode are of another phase than those of prefill.")
+    assert found.work_changes == []

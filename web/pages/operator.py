@@ -47,7 +47,10 @@ def operator_page(request: Request, db: Db, run: str, name: str, kind: str | Non
         "steps": table([{"rank": place[0], "step": place[2], "total_ns": ns} for place, ns in per_step.items()]),
         "points": table(history.points if history else []),
     }
-    lines = pictures.lines((f"rank {number}", step, ns) for (number, _, step), ns in per_step.items())
+    # Only some lines are drawn, so the ranks keep the table's order: the slowest first.
+    ranks = {number: place for place, number in enumerate(dict.fromkeys(row["rank"] for row in stats))}
+    points = sorted(per_step.items(), key=lambda point: ranks.get(point[0][0], len(ranks)))
+    lines = pictures.lines((f"rank {number}", step, ns) for (number, _, step), ns in points)
     return rendering.page(
         request,
         "operator.html",

@@ -154,7 +154,7 @@ def roofline_plot(found: "profdb.Roofline", href: Callable[[str | None], str | N
     ys = [y for _, y, _ in spots] + [*peaks.values()] + ([left * bandwidth] if bandwidth else [])
     across, up = _Scale([left, right], logarithmic=True), _Scale([min(ys) / 2, max(ys) * 2], logarithmic=True)
     series = []
-    for family in dict.fromkeys("matrix" if op.family in _MATRIX else "other" for *_, op in spots):
+    for family in sorted({"matrix" if op.family in _MATRIX else "other" for *_, op in spots}):
         points = [
             Point(
                 across.at(x),
