@@ -22,7 +22,7 @@ test-frameworks: .venv-frameworks/installed
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	rm -rf build/lib
-	.venv-lowest/bin/pip install --quiet . pytest pytest-xdist hypothesis httpx duckdb \
+	.venv-lowest/bin/pip install --quiet . pytest pytest-xdist hypothesis httpx duckdb playwright pandas polars \
 		$$($(PYTHON) -c "import re; print(*(f'{n}=={v}' for n, v in re.findall(r'\"([][\w.-]+)>=([\d.]+)', open('pyproject.toml').read()) if n != 'setuptools'))")
 	.venv-lowest/bin/pytest -n auto tests/cli tests/db tests/queries tests/web/test_routes.py \
 		tests/ingest/test_jobs.py tests/ingest/test_ipu.py tests/ingest/test_tensorflow.py
