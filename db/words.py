@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+_MOST_RANKS_NAMED = 8
+
 STALE = {
     "rollups": "An older profdb made its roll-ups, so its figures may be wrong or missing. Run `profdb db rebuild`.",
     "pruned": "An older profdb made its roll-ups, and its events are gone. Only `profdb ingest --force` can mend it.",
@@ -16,3 +18,7 @@ def counted(count: int, noun: str) -> str:
 
 def some(names: Sequence[object], most: int = 3) -> str:
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def named_ranks(ranks: Sequence[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {some(ranks, _MOST_RANKS_NAMED)}"

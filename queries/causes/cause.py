@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from profdb.db.units import duration, shortened
-from profdb.db.words import counted
+from profdb.db.words import counted, named_ranks
 
 _WIDEST = 60
 
@@ -60,7 +60,7 @@ class Cause:
         """In words: how much and where, and then what. `since` is a commit."""
         amount = f"{'+' * (self.change_ns > 0)}{duration(self.change_ns)} a step"
         if not self.on_all_ranks:
-            amount += f" on rank{'s' * (len(self.ranks) > 1)} {', '.join(map(str, self.ranks))}"
+            amount += f" on {named_ranks(self.ranks)}"
         moved = f"{abs(self.change_percent or 0):.0f}% {'more' if self.change_ns > 0 else 'less'} time"
         if self.kind == "machine":
             return [f"{amount}: the same work takes about {moved} throughout, which looks like the machine."]

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import rollups
+from profdb.db.words import named_ranks
 from profdb.queries import runs
-from profdb.queries.analyses.findings import named
 from profdb.queries.causes import Cause
 from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
@@ -76,7 +76,7 @@ def check(
         against = _named(connection, sample, base, limits) if base else _recent(connection, sample, limits, labels)
         if against.runs and (lacking := _ranks(connection, against.runs[-1]) - _ranks(connection, sample)):
             raise _InconclusiveError(
-                f"{run.name} lacks {named(sorted(lacking))}, which {against.runs[-1].run.run} has."
+                f"{run.name} lacks {named_ranks(sorted(lacking))}, which {against.runs[-1].run.run} has."
             )
         return _verdict(sample, against, limits)
     except _InconclusiveError as reason:

@@ -189,10 +189,9 @@ def _work_changes(
     found = []
     for run, run_id in (entry for entry in runs if entry[1] in explainer.works):
         setup = known[run_id]
-        phases = frozenset(work.basis for work in explainer.works[run_id] if work.basis in setups.PHASES)
         keys = (
-            (phases, frozenset(item for item in setup.items() if not item[0].startswith("version."))),
-            (phases, setup.get(setups.METHOD)),
+            frozenset(item for item in setup.items() if not item[0].startswith("version.")),
+            (setup.get(setups.METHOD), setup.get(setups.STEPS)),
         )
         if before := latest.get(keys[0]) or latest.get(keys[1]):
             last, last_id = before

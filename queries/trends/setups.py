@@ -10,7 +10,7 @@ _SOURCE, _SETTING = runs.source.c, runs.setting.c
 # These choose which steps are profiled, and do not change how long one takes.
 _HARMLESS = ("profiler.schedule.", "profiler.export_type", "profiler.data_simplification", "profiler.on_trace_ready")
 
-PHASES = ("prefill", "decode")
+_PHASES = ("prefill", "decode")
 
 Setup = dict[str, str]
 METHOD, STEPS = "method", "steps"
@@ -39,7 +39,7 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
     stated = sa.select(_SOURCE.run_id, _SETTING.key, _SETTING.value).join_from(runs.source, runs.setting)
     stated = stated.where(sa.or_(_SETTING.key.startswith("profiler."), _SETTING.key.startswith("version.")))
     phases = sa.select(_SOURCE.run_id, sa.literal(STEPS), _SOURCE.basis).where(
-        _SOURCE.basis.in_(PHASES), _SOURCE.counts
+        _SOURCE.basis.in_(_PHASES), _SOURCE.counts
     )
     for query in (models, stated, phases):
         for run_id, key, value in connection.execute(query.where(*loaded).distinct()):
@@ -61,14 +61,14 @@ def methods(
             f"roll-ups {rollup}": True,
             f"{name} reader {reader}": reader > 1,
             f"own names {own_names}": own_names,
-            f"{basis} steps": with_phase and basis in PHASES,
+            f"{basis} steps": with_phase and basis in _PHASES,
         }
         parts.setdefault(run_id, set()).update(part for part, applies in applying.items() if applies)
     return {run_id: ", ".join(sorted(found)) for run_id, found in parts.items()}
 
 
 def without_phase(method: str | None) -> frozenset[str]:
-    return frozenset((method or "").split(", ")) - {f"{phase} steps" for phase in PHASES}
+    return frozenset((method or "").split(", ")) - {f"{phase} steps" for phase in _PHASES}
 
 
 def differences(

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-from profdb.db.words import some
-
-_MOST_RANKS_NAMED = 8
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,7 +24,3 @@ class Finding:
     """In the user's code."""
     operator: str | None = None
     """The key of the operator that it is about."""
-
-
-def named(ranks: list[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {some(ranks, _MOST_RANKS_NAMED)}"

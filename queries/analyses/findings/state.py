@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from profdb.db.tables import runs
 from profdb.db.units import duration, shortened, size
+from profdb.db.words import named_ranks
 from profdb.queries.analyses import ipu, memory, tensors
-from profdb.queries.analyses.findings import Finding, named
+from profdb.queries.analyses.findings import Finding
 from profdb.queries.scope import Scope, grouped
 
 _MEMORY_PERCENT = 90
@@ -34,7 +35,8 @@ def memory_findings(scope: Scope) -> Iterator[Finding]:
             "memory_near_capacity",
             "Memory is nearly full",
             ranks,
-            f"On {named(ranks)} the peak reaches {size(worst.peak_bytes or 0)} of {size(worst.capacity_bytes or 0)}.",
+            f"On {named_ranks(ranks)} the peak reaches {size(worst.peak_bytes or 0)} "
+            f"of {size(worst.capacity_bytes or 0)}.",
             "Recompute activations, shard the optimizer or lower the batch before a longer input runs out of memory.",
         )
 

@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from profdb.db.tables import events, rollups
 from profdb.db.units import bandwidth, duration, shortened
+from profdb.db.words import named_ranks
 from profdb.queries.analyses import cluster, queues
 from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times, ranks_with_collectives_apart
 from profdb.queries.analyses.collectives import collectives
-from profdb.queries.analyses.findings import Finding, named
+from profdb.queries.analyses.findings import Finding
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
 # The part of a step from which each finding is worth a line.
@@ -55,7 +56,7 @@ class StepTime:
                 "input_starvation",
                 "The device waits for input" if self._has_device else "The job waits for input",
                 ranks,
-                f"On {named(ranks)}, {duration(lost)} of {self._unit} passes in the data loader"
+                f"On {named_ranks(ranks)}, {duration(lost)} of {self._unit} passes in the data loader"
                 f"{' with nothing to run' * self._has_device}.",
                 "Give the DataLoader more workers, pin its memory, and move decoding and augmentation off "
                 "the main process.",
@@ -77,7 +78,7 @@ class StepTime:
                 "input_starvation",
                 "The device waits for input",
                 ranks,
-                f"On {named(ranks)} the input runs dry: {shown.queue} was empty in {shown.empty} of "
+                f"On {named_ranks(ranks)} the input runs dry: {shown.queue} was empty in {shown.empty} of "
                 f"{shown.samples} samples.{operator}",
                 "Raise num_parallel_workers of the slow operator, or cache its output."
                 if stage == "data_process"
@@ -132,8 +133,8 @@ class StepTime:
                 "exposed_communication",
                 "Communication is not hidden behind compute",
                 ranks,
-                f"On {named(ranks)}, {duration(exposed)} of {self._unit} is communication alone, waiting for other "
-                f"ranks included; {hidden:.0f}% of all communication is hidden.",
+                f"On {named_ranks(ranks)}, {duration(exposed)} of {self._unit} is communication alone, waiting for "
+                f"other ranks included; {hidden:.0f}% of all communication is hidden.",
                 "Use fewer ranks for one model, a faster link, or an all-reduce that is fused with the next kernel."
                 if self._scope.phase
                 else "Start collectives earlier with smaller buckets, accumulate gradients, or send half precision.",
@@ -145,7 +146,7 @@ class StepTime:
                 "exposed_copies",
                 "Copies are not hidden behind compute",
                 ranks,
-                f"On {named(ranks)}, {duration(copying)} of {self._unit} is copies and fills alone.",
+                f"On {named_ranks(ranks)}, {duration(copying)} of {self._unit} is copies and fills alone.",
                 "Keep tensors on the device, pin host memory, and copy on a stream of its own ahead of their use.",
                 copying,
             )
@@ -156,7 +157,8 @@ class StepTime:
                 "idle_device",
                 "The device is idle",
                 ranks,
-                f"On {named(ranks)} nothing runs for {duration(idle)} of {self._unit}, apart from any wait for input.",
+                f"On {named_ranks(ranks)} nothing runs for {duration(idle)} of {self._unit}, "
+                "apart from any wait for input.",
                 "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
                 "operators, or graphs. `profdb idle` names the culprits.",
                 idle,
@@ -166,7 +168,7 @@ class StepTime:
                 "outside_operators",
                 "Much of the time passes outside operators",
                 ranks,
-                f"No device work was recorded, and on {named(ranks)} no operator runs for {duration(idle)} of "
+                f"No device work was recorded, and on {named_ranks(ranks)} no operator runs for {duration(idle)} of "
                 f"{self._unit}.",
                 "That is Python code, sleeping or waiting; `profdb breakdown` lists the host's self time. If the job "
                 "has a device, add it to the profiler's activities.",
