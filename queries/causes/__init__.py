@@ -68,8 +68,7 @@ class Explainer:
         if len(chosen) < len(pairs):
             ranks = ", ".join(map(str, sorted(new.rank for _, new in chosen)))
             notes.append(f"The causes are those of ranks {ranks}, of {len(pairs)} ranks.")
-        causes = _over_ranks([cause for each in found for cause in each.causes])
-        causes = [replace(cause, on_all_ranks=len(cause.ranks) == len(chosen)) for cause in causes]
+        causes = _over_ranks([cause for each in found for cause in each.causes], len(chosen))
         return Explanation(causes, max(each.added_share for each in found), notes)
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:
@@ -119,14 +118,13 @@ def _fullest(works: list[Work]) -> Work:
     return max((of for of in stepped if of.format == best_format), key=lambda of: (of.steps, of.source_id))
 
 
-def _over_ranks(causes: list[Cause]) -> list[Cause]:
+def _over_ranks(causes: list[Cause], examined: int) -> list[Cause]:
     alike = grouped(causes, lambda c: (c.kind, c.module, c.function, c.operator, c.kernel, c.phase, c.change_ns > 0))
-    return _best_first(
-        [
-            replace(of[0], change_ns=fmean(c.change_ns for c in of), ranks=sorted({c.ranks[0] for c in of}))
-            for of in alike.values()
-        ]
-    )
+    merged = []
+    for of in alike.values():
+        change_ns, ranks = fmean(c.change_ns for c in of), sorted({c.ranks[0] for c in of})
+        merged.append(replace(of[0], change_ns=change_ns, ranks=ranks, on_all_ranks=len(ranks) == examined))
+    return _best_first(merged)
 
 
 def _best_first(causes: list[Cause]) -> list[Cause]:
