@@ -19,10 +19,9 @@ class Analysing(Session):
     def diagnose(self, run: str, *, rank: Rank = None, step: Step = None) -> "list[profdb.Finding]":
         """What is wrong with a run, the most important first."""
         from profdb.queries.analyses.diagnosis import diagnose
-        from profdb.queries.results import Listed
 
         with self._scope(run, rank, step) as scope:
-            return Listed(profdb.Finding, diagnose(scope))
+            return diagnose(scope)
 
     @analysis("latest --step 3")
     def breakdown(

@@ -43,6 +43,7 @@ from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
 from profdb.queries.causes import Cause
 from profdb.queries.export import Exported
+from profdb.queries.layout import Note
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run
 from profdb.queries.summary import Summary
@@ -87,6 +88,7 @@ __all__ = [
     "Modules",
     "NoDatabaseError",
     "NotFoundError",
+    "Note",
     "Place",
     "Problem",
     "ProfdbError",

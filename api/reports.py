@@ -5,59 +5,13 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
 from profdb.db.words import counted
-from profdb.queries.analyses.cluster import Cluster
-from profdb.queries.analyses.collectives import Collectives
-from profdb.queries.analyses.findings import Finding
-from profdb.queries.analyses.queues import Bottleneck
-from profdb.queries.analyses.roofline import Roofline
 from profdb.queries.causes import Cause
 from profdb.queries.trends.comparison import Comparison
 from profdb.queries.trends.gate import Check
 from profdb.queries.trends.setups import Difference
-from profdb.text import duration, printable, readable, shortened
+from profdb.text import printable, readable, shortened
 
 GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
-GAINS_OVERLAP = "Each gain is for that fix alone. They overlap, and do not add up."
-
-
-def gain_in_words(finding: Finding) -> str | None:
-    if finding.gain_ns is None:
-        return None
-    what = "Halving it" if finding.code == "dominant_operator" else "Fixing it"
-    return f"{what} gives back {'about' if finding.gain_from == 'replay' else 'at most'} {duration(finding.gain_ns)}."
-
-
-def straggler_in_words(found: Cluster) -> str:
-    if slow := found.straggler:
-        return f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
-    return found.unjudged or "No rank stands out."
-
-
-def lateness_in_words(found: Collectives) -> str | None:
-    if not (late := found.late):
-        return None
-    return (
-        f"Rank {late.rank} comes last to {late.calls_percent:.0f}% of the calls, "
-        f"and another waits {duration(late.wait_ns)} a step for it."
-    )
-
-
-def bottleneck_in_words(slow: Bottleneck) -> str:
-    words = {"data_process": "the pipeline is too slow", "data_transmission": "the copy to the device is too slow"}
-    place = f", at {slow.operator}" if slow.operator else ""
-    return f"Rank {slow.rank}: {words.get(slow.stage or '', 'input keeps up')}{place}."
-
-
-def roofline_in_words(found: Roofline) -> list[str]:
-    lines = []
-    if found.flops_per_s:
-        share, least = found.flop_utilization_percent, "at least " * found.is_partial
-        of_peak = "" if share is None else f": {share:.1f}% of the peak of {found.device}"
-        rate = readable("flops_per_s", found.flops_per_s)
-        lines.append(f"Over the whole step, matrix operators reach {least}{rate}{of_peak}.")
-    if found.modelled_percent is not None:
-        lines.append(f"{found.modelled_percent:.0f}% of the computing time is in operators whose cost is known.")
-    return lines
 
 
 def _difference(difference: Difference) -> str:

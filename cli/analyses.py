@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from profdb.cli import printing
 from profdb.cli.options import Db, Format, Output, RunName, connect
-from profdb.cli.output import print_machine_readable, say
+from profdb.cli.output import print_layout, print_machine_readable, say
 from profdb.declaring import Analysis, Factors, Parameter, factors
 from profdb.wording import STALE
 
@@ -20,7 +19,7 @@ def command(analysis: Analysis) -> Callable[..., None]:
             result = analysis.method(database, run, **arguments)
             described = database.get(run)
         if not print_machine_readable(result, analysis.main_table(result, arguments), output):
-            printing.for_people(analysis.name, result, run, arguments)
+            print_layout(result.layout(), run)
         if described.stale:
             say(f"Note: {described.run} is stale. {STALE[described.stale]}")
 

@@ -7,7 +7,7 @@ import typer
 
 import profdb
 from profdb.cli.options import Db, Format, Output, Rank, RunName, Step, connect
-from profdb.cli.output import print_facts, print_machine_readable, print_rows, print_section, write
+from profdb.cli.output import print_facts, print_layout, print_machine_readable, print_rows, print_section
 
 
 class IpuPart(StrEnum):
@@ -88,11 +88,5 @@ def tensors(
     """
     with connect(db) as database:
         found = database.tensors(run, rank=rank, op=op, output=output_name, only_bad=only_bad, limit=limit)
-    if print_machine_readable(found, found.tensors, output):
-        return
-    if first := found.first:
-        write(f"First NaN or infinity: {first.op_name}:{first.output_slot} on rank {first.rank}.")
-    unchecked = f", and of {found.unchecked} the dump does not tell" if found.unchecked else ""
-    write(f"{found.not_finite} of {found.dumped} dumped tensors are not finite{unchecked}.")
-    print_section("The first on each rank", found.first_by_rank)
-    print_section("Tensors", found.tensors)
+    if not print_machine_readable(found, found.tensors, output):
+        print_layout(found.layout(), run)

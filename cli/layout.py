@@ -5,11 +5,14 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len, set_cell_size
 
 from profdb.text import heading, printable, readable, shortened
+
+if TYPE_CHECKING:
+    from profdb.showing import Table
 
 _GAP = "  "
 _PIPED_WIDTH = 100
@@ -42,6 +45,25 @@ def lay_out(
     if not raw_numbers:
         same_run = "run" in names and len(names) > 2 and "source_id" in names
         columns = [c for c in columns if any(c.cells) and not (same_run and c.name == "run")] or columns
+    return _fitted(columns)
+
+
+def lay_out_table(table: "Table") -> tuple[list[str], list[str]]:
+    """The same for a table that a result declares."""
+    from profdb.showing import cell_text, heading_of, is_numeric
+
+    columns, rows = [], table.rows[: table.most]
+    for name in table.columns:
+        cells = [cell_text(table, row, name) for row in rows]
+        if name == table.indented:
+            cells = ["  " * row["depth"] + cell for row, cell in zip(rows, cells, strict=True)]
+        unit = None if table.units.get(name) == "ms" else table.units.get(name)
+        columns.append(_headed(name, heading_of(table, name), unit, cells, is_numeric(table, name)))
+    return _fitted([column for column in columns if any(column.cells)] or columns)
+
+
+def _fitted(columns: list[_Column]) -> tuple[list[str], list[str]]:
+    names = [column.name for column in columns]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else _PIPED_WIDTH
     left_out = []
     while len(columns) > 1 and sum(c.least + len(_GAP) for c in columns) - len(_GAP) > room:
@@ -63,13 +85,16 @@ def _column(name: str, values: list[Any], unit: str | None, raw: bool) -> _Colum
     if raw:
         cells = [repr(v) if isinstance(v, float) else cell for v, cell in zip(values, cells, strict=True)]
     numeric = all(isinstance(value, int | float | None) for value in values)
-    width = min(2000, max(map(cell_len, cells), default=0))
-    title = printable(name if raw else heading(name))
-    head = [title]
-    # A long heading over short numbers breaks after an underscore.
-    if len(title) > max(width, 18 if unit else 10) and "_" in title[1:-1]:
-        cut = min((i + 1 for i, c in enumerate(title) if c == "_"), key=lambda i: abs(2 * i - len(title)))
-        head = [title[:cut], title[cut:]]
+    return _headed(name, printable(name if raw else heading(name)), unit, cells, numeric)
+
+
+def _headed(name: str, title: str, unit: str | None, cells: list[str], numeric: bool) -> _Column:
+    width, head = min(2000, max(map(cell_len, cells), default=0)), [title]
+    # A long heading over short numbers breaks after an underscore or a blank.
+    breaks = [i + 1 for i, sign in enumerate(title[:-1]) if sign in "_ " and i]
+    if len(title) > max(width, 18 if unit else 10) and breaks:
+        cut = min(breaks, key=lambda i: abs(2 * i - len(title)))
+        head = [title[:cut].rstrip(), title[cut:]]
     if unit:
         fits = len(head) > 1 or len(title) + len(unit) + 3 <= width
         head = [*head[:-1], f"{head[-1]} ({unit})"] if fits else [title, f"({unit})"]

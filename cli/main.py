@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
@@ -58,6 +59,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # After Ctrl-C, these would each tell how their own clean-up failed.
+    for library in ("psycopg", "sqlalchemy"):
+        logging.getLogger(library).addHandler(logging.NullHandler())
     # Unwinding removes the temporary folder and ends the workers.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run_app(app)

@@ -1,15 +1,15 @@
 """Printing results. Data goes to stdout, and messages to stderr."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
-from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from profdb.cli.options import Format
 
 if TYPE_CHECKING:
     from profdb import Rows
+    from profdb.showing import Layout
 
 
 def say(message: str) -> None:
@@ -37,11 +37,33 @@ def print_rows(rows: "Rows", output: Format, *, raw_numbers: bool = False) -> No
     elif output == Format.csv:
         sys.stdout.write(text.to_csv(rows.columns, rows.rows))
     elif rows.rows:
-        lines, left_out = lay_out(rows.columns, rows.rows, rows.units, raw_numbers=raw_numbers)
-        print("\n".join(lines))
-        if left_out:
-            sys.stdout.flush()
-            say(f"Too narrow for {', '.join(left_out)}; --format csv or json has every column.")
+        _print_lines(*lay_out(rows.columns, rows.rows, rows.units, raw_numbers=raw_numbers))
+
+
+def print_layout(layout: "Layout", run: str) -> None:
+    from profdb.cli.layout import lay_out_table
+
+    for line in layout.opening:
+        write(line)
+    for number, table in enumerate(table for table in layout.tables if table.rows):
+        if number or layout.opening:
+            write()
+        write(table.title)
+        _print_lines(*lay_out_table(table))
+        if table.most is not None and len(table.rows) > table.most:
+            write(f"and {len(table.rows) - table.most:,} more; --format json has all")
+    sys.stdout.flush()
+    for note in layout.notes:
+        say(note)
+    if layout.lacking:
+        nothing(run, layout.lacking)
+
+
+def _print_lines(lines: list[str], left_out: list[str]) -> None:
+    print("\n".join(lines))
+    if left_out:
+        sys.stdout.flush()
+        say(f"Too narrow for {', '.join(left_out)}; --format csv or json has every column.")
 
 
 def as_rows(items: Sequence[Any], only: Sequence[str] = ()) -> "Rows":
@@ -58,14 +80,6 @@ def print_section(title: str, items: Sequence[Any], only: Sequence[str] = (), he
         write(title)
         rows = as_rows(items, only)
         print_rows(replace(rows, columns=[headings.get(name, name) for name in rows.columns]), Format.table)
-
-
-def sparkline(values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median) -> str:
-    """With more values than room, `pick` chooses for each character."""
-    count = min(width, len(values))
-    shown = [pick(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
-    low, span = min(shown), max(shown) - min(shown)
-    return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span) if span else 3] for value in shown)
 
 
 def print_facts(facts: Any, without: Sequence[str] = ()) -> None:

@@ -7,8 +7,15 @@ import typer
 
 import profdb
 from profdb.cli import options as o
-from profdb.cli.output import as_rows, print_facts, print_machine_readable, print_rows, print_section, say, write
-from profdb.cli.printing.time import diagnose as print_findings
+from profdb.cli.output import (
+    as_rows,
+    print_facts,
+    print_layout,
+    print_machine_readable,
+    print_rows,
+    say,
+    write,
+)
 from profdb.wording import STALE
 
 
@@ -47,16 +54,8 @@ def show(run: o.RunName, output: o.Output = o.Format.table, db: o.Db = None) -> 
     print_facts({name: value for name, value in vars(summary.run).items() if value} | {"sources": summary.sources})
     if summary.run.stale:
         write(STALE[summary.run.stale])
-    print_section("Ranks", summary.ranks)
-    print_section("Operators that take longest", summary.operators)
-    if summary.problems:
-        write()
-        write("Problems")
-    for problem in summary.problems:
-        write(f"{problem.severity}, {problem.code} ({problem.count:,}): {problem.message}")
     write()
-    write("Findings")
-    print_findings(summary.findings, run)
+    print_layout(summary.layout(), run)
 
 
 def edit(

@@ -9,7 +9,7 @@ import typer
 
 import profdb
 from profdb.cli import options as o
-from profdb.cli.output import as_rows, print_machine_readable, print_rows, print_section, say, sparkline, write
+from profdb.cli.output import as_rows, print_machine_readable, print_rows, print_section, say, write
 
 REGRESSION_STATUS = 3
 _CHANGE_COLUMNS = ["name", "base_ns", "new_ns", "change_ns", "low_ns", "high_ns", "verdict"]
@@ -91,7 +91,7 @@ def history(
 
     Example: profdb history resnet50 --since 90d
     """
-    from profdb.text import duration, readable, shortened
+    from profdb.text import duration, readable, shortened, sparkline
 
     with o.connect(db) as database:
         labels, first, last = o.pairs(label, "--label"), o.moment(since), o.moment(until, end_of_day=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 K = TypeVar("K", bound=Hashable)
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Columns = dict[str, NDArray[Any]]
 """Equally long int64 or float64 arrays by column name. A column that is left out is NULL throughout."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db import loading
+from profdb.db import loading, locking
 from profdb.db.errors import NotFoundError
 from profdb.db.settling import settle_run
 from profdb.db.store import Store
@@ -39,6 +39,7 @@ def copy_run(origin: Store, target: Store, run_id: int) -> Copied:
             reserved = [target.backend.reserve_source_id(writing) for _ in _changes(sources, _copies(writing, run))[0]]
         with target.writing() as writing:
             target.backend.lock(writing, f"copy {run.uuid}")
+            locking.own_runs(writing, writing.execute(sa.select(_RUN.id).where(_RUN.uuid == run.uuid)).scalars())
             if _is_taken(writing, run):
                 return Copied(run.name, "conflict")
             wanted, outdated = _changes(sources, _copies(writing, run))
@@ -104,7 +105,7 @@ def _is_newer(source: _Row, copy: _Row) -> bool:
 
 def _copy_description(reading: sa.Connection, writing: sa.Connection, run: _Row) -> tuple[int, str]:
     """A copy keeps its name, and whatever only it was told."""
-    copy = writing.execute(sa.select(runs.run).where(_RUN.uuid == run.uuid).with_for_update()).first()
+    copy = writing.execute(sa.select(runs.run).where(_RUN.uuid == run.uuid)).first()
     new_id, changed = copy.id if copy else loading.insert(writing, runs.run, run._asdict() | {"id": None}), False
     if copy:
         told = {name: getattr(run, name) for name in _DESCRIPTION}

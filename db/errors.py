@@ -75,3 +75,10 @@ class FilterConditionError(ConditionError):
     """A filter is not allowed."""
 
     code = "50546186"
+
+
+def interruption_behind(error: BaseException | None) -> BaseException | None:
+    """The Ctrl-C or the signal that this error is, or that it followed from while things were being cleaned up."""
+    while error is not None and not isinstance(error, KeyboardInterrupt | SystemExit):
+        error = error.__context__
+    return error

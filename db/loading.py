@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from profdb.db import locking
 from profdb.db.columns import Batch, length
 from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
@@ -39,6 +40,8 @@ def load(
 
 
 def delete_sources(store: Store, connection: sa.Connection, source_ids: Sequence[int]) -> None:
+    """The caller shares or owns their run."""
+    locking.own_sources(connection, source_ids)
     if source_ids:
         store.backend.delete_events(connection, source_ids)
     for source_id in source_ids:

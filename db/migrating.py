@@ -21,9 +21,10 @@ def upgrade(backend: Backend, connection: sa.Connection, *, migrate: bool, at_on
     columns = {name: backend.view_columns(connection, name) for name in VIEWS}
     # Views never lose a column, so these are a user's own, or a later profdb's of the same format.
     wider = [name for name, view in VIEWS.items() if not set(columns[name]) <= set(view.table.c.keys())]
+    if migrate and wider:
+        raise DatabaseError(f"The upgrade needs the name of your view {wider[0]}. Rename it, and upgrade again.")
+    backend.lock_all(connection)
     if migrate:
-        if wider:
-            raise DatabaseError(f"The upgrade needs the name of your view {wider[0]}. Rename it, and upgrade again.")
         for name in VIEWS:
             backend.detach_view(connection, name)
         if at_once:

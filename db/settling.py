@@ -11,9 +11,9 @@ LOADED = ("ok", "partial")
 
 
 def settle_run(connection: sa.Connection, run_id: int) -> None:
-    """Which of them count, when it started, and whether it is still pruned."""
+    """Which of them count, when it started, and whether it is still pruned. The caller shares or owns the run."""
     loaded = sa.select(*_SOURCE["id", "format", "basis", "counts"]).where(_SOURCE.status.in_(LOADED))
-    sources = connection.execute(loaded.where(_SOURCE.run_id == run_id)).all()
+    sources = connection.execute(loaded.where(_SOURCE.run_id == run_id).order_by(_SOURCE.id)).all()
     best: dict[str, int] = {}
     for source in sources:
         best[source.format] = max(best.get(source.format, 0), _BASES.index(source.basis))

@@ -11,7 +11,14 @@ import sqlalchemy as sa
 
 from profdb.db import migrating
 from profdb.db.backends.base import Backend
-from profdb.db.errors import DatabaseError, NoDatabaseError, QueryError, SchemaVersionError, UsageError
+from profdb.db.errors import (
+    DatabaseError,
+    NoDatabaseError,
+    QueryError,
+    SchemaVersionError,
+    UsageError,
+    interruption_behind,
+)
 from profdb.db.tables import runs
 from profdb.db.versions import FORMAT_VERSION
 
@@ -156,10 +163,15 @@ class Store:
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sa.Connection]:
         with self._explained(), self.engine.connect() as connection:
-            self.backend.begin(connection, write=write, timeout_s=None if write else self.timeout_s)
-            yield connection
-            if write:
-                connection.commit()
+            try:
+                self.backend.begin(connection, write=write, timeout_s=None if write else self.timeout_s)
+                yield connection
+                if write:
+                    connection.commit()
+            except BaseException as error:
+                if interruption_behind(error):
+                    self.backend.abandon(connection)
+                raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -168,6 +180,8 @@ class Store:
         except sa.exc.TimeoutError as error:
             raise DatabaseError(f"{self.backend.label}: all connections are busy. Try again.") from error
         except (sa.exc.DBAPIError, self.backend.driver_error) as error:
+            if interruption := interruption_behind(error):
+                raise interruption from None
             cause = getattr(error, "orig", None) or error
             if self.timeout_s is not None and self.backend.is_timeout(cause):
                 raise QueryError(f"The query took more than {self.timeout_s:g} s. Ask for less.") from error

@@ -1,7 +1,8 @@
 """Quantities in words, for messages and tables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from statistics import median
 
 _BOILERPLATE = re.compile(r"^void |\(anonymous namespace\)::|\b(at::native|at::detail|c10|std)::")
 
@@ -38,3 +39,11 @@ def shortened(name: str, length: int = 70) -> str:
         return f"{_BOILERPLATE.sub('', name)[: length - 1]}…"
     tail = length // 2 if "/" in name else length // 4
     return f"{name[: length - tail - 1]}…{name[len(name) - tail :]}"
+
+
+def sparkline(values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median) -> str:
+    """With more values than room, `pick` chooses for each character."""
+    count = min(width, len(values))
+    shown = [pick(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
+    low, span = min(shown), max(shown) - min(shown)
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span) if span else 3] for value in shown)

@@ -1,12 +1,12 @@
 """The versions of what is stored. A source that an older one made is stale."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of the tables. Raised by every migration, which also writes it into `store_format`."""
 
-OLDEST_CLIENT = 2
+OLDEST_CLIENT = 3
 """The oldest format whose clients may use it."""
 
-ROLLUP_VERSION = 2
+ROLLUP_VERSION = 3
 """Raise it when the same events give other roll-ups. `profdb db rebuild` brings stored sources up to it."""
 
 _FROM_CHROME_JSON = ("chrome", "gaudi.synapse", "mindspore.timeline", "msprof.timeline", "torch_npu.trace")

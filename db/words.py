@@ -22,3 +22,8 @@ def some(names: Sequence[object], most: int = 3) -> str:
 
 def named_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {some(ranks, _MOST_RANKS_NAMED)}"
+
+
+def operator_in_phase(operator: str, own_phase: str, phase: str) -> str:
+    """What runs in a backward pass below a forward operator is that operator's gradient."""
+    return f"{operator} (backward)" if phase == "backward" != own_phase else operator

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, get_args, get_type_hints
 import msgspec
 
 from profdb.db.errors import UsageError
+from profdb.queries.layout import Layout, Note, table
 
 T = TypeVar("T")
 Grid = tuple[list[str], Sequence[Sequence[Any]]]
@@ -20,6 +21,16 @@ _CHARACTERS_SHOWN = 300
 
 class Tabular:
     """A dataclass whose lists of dataclasses are its tables. `table` names one; by default it is the first."""
+
+    def layout(self) -> Layout:
+        """How it is shown to people. By default: its plain values, and then its tables."""
+        grids = self._grids()
+        facts = [f"{name.replace('_', ' ')}: {value}" for name, value in self._facts().items() if name not in grids]
+        tables = [
+            table(name, name.replace("_", " ").capitalize(), [dict(zip(columns, row, strict=True)) for row in rows])
+            for name, (columns, rows) in grids.items()
+        ]
+        return Layout(facts, tables)
 
     def to_pandas(self, table: str | None = None) -> Any:
         pandas = _library("pandas")
@@ -39,11 +50,13 @@ class Tabular:
 
     def _grids(self) -> dict[str, Grid]:
         hints = {name: get_args(hint) for name, hint in get_type_hints(type(self)).items()}
-        listed = {name: inner[0] for name, inner in hints.items() if len(inner) == 1 and is_dataclass(inner[0])}
+        listed = {name: inner[0] for name, inner in hints.items() if _is_table(inner)}
         return {name: _grid(kind, getattr(self, name)) for name, kind in listed.items()}
 
     def _facts(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value not in (None, [], {})}
+        return {
+            name: value for name, value in vars(self).items() if value not in (None, [], {}) and name != "coded_notes"
+        }
 
     def _columns(self, table: str | None) -> dict[str, list[Any]]:
         grids = self._grids()
@@ -80,6 +93,10 @@ class Listed(list[T], Tabular, Generic[T]):
 
     def _facts(self) -> dict[str, Any]:
         return {}
+
+
+def _is_table(items: tuple[Any, ...]) -> bool:
+    return len(items) == 1 and is_dataclass(items[0]) and items[0] is not Note
 
 
 def _grid(kind: Any, items: Sequence[Any]) -> Grid:

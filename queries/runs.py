@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db import loading
+from profdb.db import loading, locking
 from profdb.db.errors import RunNotFoundError, UsageError
 from profdb.db.names import check_run_name, check_text, is_storable
 from profdb.db.store import Store
@@ -176,8 +176,7 @@ def edit(
 def delete(store: Store, reference: str) -> str:
     with store.writing() as connection:
         run = resolve(connection, reference)
-        # Locking the row waits for a source that is being loaded, whose events would else stay behind.
-        connection.execute(sa.select(_RUN.id).where(_RUN.id == run.id).with_for_update())
+        locking.own_runs(connection, [run.id])
         loading.delete_sources(store, connection, source_ids(connection, run))
         connection.execute(runs.run.delete().where(_RUN.id == run.id))
     store.reclaim_space()

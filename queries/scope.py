@@ -25,6 +25,7 @@ Clause: TypeAlias = "sa.ColumnElement[bool]"
 
 SOURCE, OP = runs.source.c, events.op.c
 OP_KEY = sa.func.coalesce(OP.op_key, OP.name)
+HOST = sa.case((SOURCE.host_is_named, SOURCE.host))
 IS_LOADED = SOURCE.status.in_(("ok", "partial"))
 _WITH_STEPS = (rollups.step, rollups.step_breakdown, details.communication, details.queue_sample, details.ipu_event)
 
@@ -64,7 +65,8 @@ class Scope:
         return sorted(self.values(query.distinct()))
 
     def sources(self) -> list[Row]:
-        return self.rows(sa.select(runs.source).where(IS_LOADED, *self._chosen()).order_by(SOURCE.rank, SOURCE.id))
+        columns = (HOST.label("host") if column is SOURCE.host else column for column in SOURCE)
+        return self.rows(sa.select(*columns).where(IS_LOADED, *self._chosen()).order_by(SOURCE.rank, SOURCE.id))
 
     def select(self, table: sa.Table, *columns: Any) -> Query:
         """A table's rows in this run and rank, joined to their source. By default: the rank, and all its columns."""

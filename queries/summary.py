@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from profdb.db.meanings.kinds import KINDS
 from profdb.db.tables import rollups, runs
-from profdb.ingest.reader.kinds import KINDS
 from profdb.queries.analyses.diagnosis import diagnose
-from profdb.queries.analyses.findings import Finding
+from profdb.queries.analyses.findings import Finding, Findings
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, describe
-from profdb.queries.scope import IS_LOADED, OP, SOURCE, Scope, average, grouped, is_counted
+from profdb.queries.scope import HOST, IS_LOADED, OP, SOURCE, Scope, average, grouped, is_counted
 
 _TOP_OPERATORS = 8
 
@@ -18,7 +19,7 @@ _TOP_OPERATORS = 8
 @dataclass(frozen=True)
 class RankSummary:
     rank: int
-    host: str
+    host: str | None
     device: str | None
     device_model: str | None
     sources: int
@@ -56,6 +57,14 @@ class Summary(Tabular):
     findings: list[Finding]
     """The first three of `diagnose`."""
 
+    def layout(self) -> Layout:
+        tables = [
+            table("ranks", "Ranks", self.ranks),
+            table("operators", "Operators that take longest", self.operators),
+        ]
+        notes = [f"{of.severity}, {of.code} ({of.count:,}): {of.message}" for of in self.problems]
+        return Layout(Findings(self.findings).layout().opening, tables, notes)
+
 
 def summarise(scope: Scope) -> Summary:
     statuses = sa.select(SOURCE.status, sa.func.count()).where(SOURCE.run_id == scope.run.id).group_by(SOURCE.status)
@@ -84,7 +93,7 @@ def _ranks(scope: Scope) -> list[RankSummary]:
     by_rank = {row["rank"]: row for row in scope.rows(steps)}
     ranks = sa.select(
         SOURCE.rank,
-        SOURCE.host,
+        sa.func.min(HOST).label("host"),
         *(sa.func.min(SOURCE[name]).label(name) for name in ("device", "device_model")),
         sa.func.count().label("sources"),
         sa.func.sum(SOURCE.slices).label("slices"),

@@ -65,7 +65,18 @@ def problems(db):
 
 def everything(db, run=None, without=(), views=None):
     """The rows of every view, without what differs between two ingests of the same files."""
-    unstable = {"run", "uuid", "source_id", "ingested_at", "id", "slice_id", "launch_id", "operator_id", *without}
+    unstable = {
+        "run",
+        "uuid",
+        "source_id",
+        "ingested_at",
+        "id",
+        "slice_id",
+        "launch_id",
+        "operator_id",
+        "path_id",
+        *without,
+    }
     found = {}
     for name, view in VIEWS.items():
         if name == "v_comparison" or (views and name not in views):

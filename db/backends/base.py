@@ -54,6 +54,9 @@ class Backend(ABC):
         """Whether a statement without a time limit failed for Ctrl-C."""
         return False
 
+    def abandon(self, connection: sa.Connection) -> None:  # noqa: B027
+        """After an interruption, which may have come in the middle of a statement: end all that it was doing."""
+
     def lock(self, connection: sa.Connection, name: str) -> None:  # noqa: B027
         """Keep other writers that ask for the same name waiting until this transaction ends."""
 
@@ -93,6 +96,9 @@ class Backend(ABC):
 
         It commits when the block ends without an error.
         """
+
+    def lock_all(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Within `migrating`: wait until no one else uses the tables and views, and keep it so."""
 
     @abstractmethod
     def view_columns(self, connection: sa.Connection, name: str) -> list[str]:

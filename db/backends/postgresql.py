@@ -56,6 +56,13 @@ class PostgreSQL(Backend):
     def is_timeout(self, error: BaseException) -> bool:
         return isinstance(error, psycopg.errors.QueryCanceled)
 
+    def abandon(self, connection: sa.Connection) -> None:
+        if not connection.invalidated:
+            # The server would go on with a statement until it has something to send.
+            with suppress(psycopg.Error):
+                driver(connection).cancel_safe(timeout=5)
+            connection.invalidate()
+
     def lock(self, connection: sa.Connection, name: str) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(name))))
 
@@ -170,6 +177,9 @@ class PostgreSQL(Backend):
         with schema.as_owner(connection), schema.extending_grants(connection):
             yield
         connection.commit()
+
+    def lock_all(self, connection: sa.Connection) -> None:
+        schema.lock_all(connection)
 
     def view_columns(self, connection: sa.Connection, name: str) -> list[str]:
         return list(schema.column_types(connection, name))

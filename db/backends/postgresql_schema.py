@@ -1,8 +1,11 @@
 """What a change of PostgreSQL's schema has to look after: partitions, owners and grants."""
 
+import random
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import psycopg
 import sqlalchemy as sa
 
 from profdb.db.backends.base import driver
@@ -29,6 +32,29 @@ AND (r.oid IN (d.datdba, n.nspowner)
 
 def _present(connection: sa.Connection, names: Sequence[str]) -> set[str]:
     return {name for (name,) in driver(connection).execute(_VISIBLE, [list(names)])}
+
+
+def lock_all(connection: sa.Connection) -> None:
+    """Readers lock tables in any order, so taking them one by one could deadlock, and the server might end the reader.
+
+    It looks for a deadlock only in one who has waited for `deadlock_timeout`. Each try gives up long before that.
+    """
+    if not (names := sorted(_present(connection, [*metadata.tables, *VIEWS]), key=lambda name: name != "run")):
+        return
+    setting = "SELECT setting::int, current_setting('statement_timeout') FROM pg_settings WHERE name = %s"
+    deadlock_ms, usual_timeout = driver(connection).execute(setting, ["deadlock_timeout"]).fetchone()
+    while True:
+        try:
+            with connection.begin_nested():
+                connection.exec_driver_sql(f"SET LOCAL statement_timeout = {max(1, deadlock_ms // 2)}")
+                connection.exec_driver_sql("LOCK TABLE " + ", ".join(f'"{name}"' for name in names))
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.QueryCanceled | psycopg.errors.DeadlockDetected):
+                raise
+            time.sleep(random.uniform(0.05, 0.5))
+        else:
+            driver(connection).execute("SELECT set_config('statement_timeout', %s, true)", [usual_timeout])
+            return
 
 
 def column_types(connection: sa.Connection, relation: str) -> dict[str, str]:

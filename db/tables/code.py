@@ -1,11 +1,11 @@
 """Where in the user's code the time went, and what work was done there. `prune` keeps all of it."""
 
-from profdb.db.tables.runs import source_table
+from profdb.db.tables.runs import rollup_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
 PHASE = "`forward`, `backward`, `recompute`, `optimizer`, `input`, `prefill`, `decode` or `other`."
 
-frame = source_table(
+frame = rollup_table(
     "frame",
     small_integer("id", required=True),
     text(
@@ -22,7 +22,7 @@ frame = source_table(
     key=("id",),
 )
 
-module = source_table(
+module = rollup_table(
     "module",
     small_integer("id", required=True),
     small_integer("parent_id"),
@@ -33,7 +33,7 @@ module = source_table(
     key=("id",),
 )
 
-module_stat = source_table(
+module_stat = rollup_table(
     "module_stat",
     small_integer("module_id", required=True),
     text("phase", PHASE, required=True),
@@ -43,7 +43,7 @@ module_stat = source_table(
     key=("module_id", "phase"),
 )
 
-phase_step = source_table(
+phase_step = rollup_table(
     "phase_step",
     integer("step", "The step; NULL for work outside every step."),
     boolean("counted", required=True),
@@ -53,7 +53,7 @@ phase_step = source_table(
 )
 
 # A server has one for its prefill steps and one for its decode steps. Each has code paths of its own.
-work = source_table(
+work = rollup_table(
     "work",
     small_integer("id", required=True),
     text("phase", "`prefill` or `decode`, for a server's steps."),
@@ -66,7 +66,7 @@ work = source_table(
     key=("id",),
 )
 
-input_set = source_table(
+input_set = rollup_table(
     "input_set",
     small_integer("id", required=True),
     text("shapes", "The distinct input shapes, one to a line; a few of them if they vary by step.", required=True),
@@ -75,10 +75,11 @@ input_set = source_table(
 )
 
 # Times are a path's own, without its children's. `step_` columns are means of the steady steps.
-code_path = source_table(
+code_path = rollup_table(
     "code_path",
     small_integer("id", "The path, within its source.", required=True),
     small_integer("work_id", required=True),
+    small_integer("path_id", "What slices on it have as their `path_id`. It is the same in each kind of step."),
     small_integer("parent_id", "The path that it continues."),
     small_integer("depth", "How many frames lie above it.", required=True),
     small_integer("frame_id", required=True),

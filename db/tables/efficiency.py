@@ -1,10 +1,10 @@
 """How far a run is from its hardware's limit: idle time, arithmetic, collectives and memory. `prune` keeps it."""
 
 from profdb.db.tables.code import PHASE
-from profdb.db.tables.runs import source_table
+from profdb.db.tables.runs import rollup_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
-culprit = source_table(
+culprit = rollup_table(
     "culprit",
     small_integer("id", required=True),
     text("device", "The device's id on its host."),
@@ -22,7 +22,7 @@ culprit = source_table(
     key=("id",),
 )
 
-idle = source_table(
+idle = rollup_table(
     "idle",
     integer("seq", "Position in the source, from 0.", required=True),
     integer("step", "The step; NULL between steps, and in a capture without them."),
@@ -32,7 +32,7 @@ idle = source_table(
     key=("culprit_id", "seq"),
 )
 
-op_cost = source_table(
+op_cost = rollup_table(
     "op_cost",
     small_integer("work_id", required=True),
     text("name", "The operator's key; the kernel's, where no operator is known.", required=True),
@@ -55,7 +55,7 @@ op_cost = source_table(
     integer("steady_ns", "The device's time in steady steps, or the host's without a device.", required=True),
 )
 
-collective = source_table(
+collective = rollup_table(
     "collective",
     integer("step", "The step that launched it."),
     boolean("counted", required=True),
@@ -70,7 +70,7 @@ collective = source_table(
     small_integer("module_id"),
 )
 
-memory_holder = source_table(
+memory_holder = rollup_table(
     "memory_holder",
     text("device", "The device whose memory it is.", required=True),
     text("operator", "What allocated it; NULL for memory from before the capture, or outside any recorded call."),

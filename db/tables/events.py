@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db.tables.runs import metadata, source_table
+from profdb.db.tables.runs import ROLLED_UP, metadata, rollup_table, source_table
 from profdb.db.types import boolean, integer, json_text, real, small_integer, text
 
 track = source_table(
@@ -22,7 +22,7 @@ track = source_table(
     key=("id",),
 )
 
-op = source_table(
+op = rollup_table(
     "op",
     small_integer("id", required=True),
     text("kind", "profdb's word for what it is: `kernel`, `aicore`, `cpu_op`, …", required=True),
@@ -37,7 +37,7 @@ op = source_table(
 )
 
 # What many events have in common: one operator, on one track, with one category and input shapes.
-site = source_table(
+site = rollup_table(
     "site",
     small_integer("id", required=True),
     small_integer("track_id", required=True),
@@ -110,6 +110,7 @@ slice_ = _event_table(
     integer("counter_row", "The kernel's rows in `kernel_counter`."),
     small_integer("parent_seq"),
     small_integer("depth", "How many ancestors it has. NULL in a source that is stale from format 1."),
+    small_integer("path_id", "Its code path, as in `v_code_path`. NULL in a source that is stale from format 2."),
     sa.Index("ix_slice_id", sa.text(f"({slice_id('source_id', 'seq')})")),
     sa.Index(
         "ix_slice_parent_id",
@@ -172,3 +173,5 @@ slice_block = _event_table(
 
 # The longest slices of each kind, which saves an index on every slice's duration.
 longest_slice = _event_table("longest_slice", integer("start_ns", required=True))
+
+ROLLED_UP.extend([slice_, launch, slice_block, longest_slice])

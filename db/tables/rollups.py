@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from profdb.db.tables.runs import source_table
+from profdb.db.tables.runs import rollup_table, source_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
 _STATUS = "`ok`, `warmup` (the first of several) or `partial` (cut off)."
@@ -29,7 +29,7 @@ def _step_times() -> list[sa.Column[int]]:
     ]
 
 
-step = source_table(
+step = rollup_table(
     "step",
     integer("step", "The step's number.", required=True),
     text("status", _STATUS, required=True),
@@ -56,7 +56,7 @@ stated_step = source_table(
 
 step_average = source_table("step_average", *_step_times())
 
-step_breakdown = source_table(
+step_breakdown = rollup_table(
     "step_breakdown",
     integer("step", "The step; NULL for work outside every step."),
     text("status", _STATUS),
@@ -83,7 +83,7 @@ step_breakdown = source_table(
     integer("split_communication_ns", "Something communicated, hidden or not."),
 )
 
-op_stat = source_table(
+op_stat = rollup_table(
     "op_stat",
     small_integer("op_id", required=True),
     integer("calls", "How often it ran to its end."),
@@ -98,7 +98,7 @@ op_stat = source_table(
     key=("op_id",),
 )
 
-op_step = source_table(
+op_step = rollup_table(
     "op_step",
     integer("seq", "Position in the source, from 0.", required=True),
     integer("step", "The step; NULL for calls outside every step."),

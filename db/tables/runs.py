@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.types import boolean, integer, moment, real, small_integer, text
+from profdb.db.versions import FORMAT_VERSION
 
 metadata = sa.MetaData(
     naming_convention={
@@ -21,8 +22,17 @@ def _owner(table: str) -> sa.Column[int]:
     return sa.Column(f"{table}_id", sa.Integer, sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
 
 
+def _format_version() -> sa.Column[int]:
+    doc = "Of the profdb that wrote the row. It has no default in the database, so an older one cannot write."
+    return small_integer("format_version", doc, required=True, default=FORMAT_VERSION)  # type: ignore[no-any-return]
+
+
 def _version(name: str, doc: str) -> sa.Column[int]:
     return small_integer(name, doc, required=True, server_default="1")  # type: ignore[no-any-return]
+
+
+ROLLED_UP: list[sa.Table] = []
+"""What a roll-up decides, and a rebuild therefore replaces. Those that others point to come first."""
 
 
 def source_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
@@ -37,6 +47,11 @@ def source_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> s
         sa.PrimaryKeyConstraint("source_id", *key),
         sqlite_with_rowid=False,
     )
+
+
+def rollup_table(name: str, *columns: Any, key: tuple[str, ...] = ("seq",)) -> sa.Table:
+    ROLLED_UP.append(source_table(name, *columns, key=key))
+    return ROLLED_UP[-1]
 
 
 store_format = sa.Table(
@@ -101,6 +116,7 @@ open_ingest = sa.Table(
     text("host", required=True),
     moment("started_at", required=True),
     text("files", "Stands for its files, so that a retry elsewhere closes it too. `unreadable` once it lacked some."),
+    _format_version(),
     sa.PrimaryKeyConstraint("run_id", "key"),
 )
 
@@ -173,6 +189,10 @@ source = sa.Table(
         "False if another source of its run and format has a better basis, since two bases are never averaged.",
         required=True,
         server_default=sa.true(),
+    ),
+    _format_version(),
+    boolean(
+        "host_is_named", "False if `host` is only the one that ingested it.", required=True, server_default=sa.true()
     ),
     sa.Index(None, "format", "reader_version"),
     sa.Index(None, "content_hash"),

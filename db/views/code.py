@@ -5,7 +5,8 @@ from dataclasses import replace
 from profdb.db.tables import code, efficiency
 from profdb.db.views.definition import Field, fact_view, stored
 
-_MODULE = "LEFT JOIN module m ON m.source_id = t.source_id AND m.id = t.module_id\n"
+_OF_MODULE = "module m ON m.source_id = t.source_id AND m.id = t.module_id\n"
+_MODULE = f"LEFT JOIN {_OF_MODULE}"
 _IN_MODULE = Field("module", "m.module", "text", "The innermost module around it.")
 _COUNTED_DOC = "Whether statistics use its step."
 _COUNTED = Field("counted", "(t.counted AND s.counts)", "boolean", _COUNTED_DOC)
@@ -39,7 +40,7 @@ VIEWS = [
             *stored("t", code.module_stat, "phase", "calls", "host_ns", "device_ns"),
             *stored("m", code.module, "file", "line"),
         ],
-        _MODULE.replace("LEFT", "THEN"),
+        f"THEN JOIN {_OF_MODULE}",
         key=("module", "phase"),
     ),
     fact_view(
@@ -63,6 +64,7 @@ VIEWS = [
             *stored("t", code.code_path, "step_calls", "step_host_ns", "step_device_ns", "step_idle_ns"),
             *stored("i", code.input_set, "shapes", "types"),
             Field("counted", "(w.counted AND s.counts)", "boolean", "Whether it is of the steps that statistics use."),
+            *stored("t", code.code_path, "path_id"),
         ],
         "THEN JOIN frame f ON f.source_id = t.source_id AND f.id = t.frame_id\n"
         "THEN JOIN work w ON w.source_id = t.source_id AND w.id = t.work_id\n"

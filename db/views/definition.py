@@ -90,10 +90,20 @@ SOURCES = "run r\nJOIN source s ON s.run_id = r.id"
 
 
 def fact_view(
-    name: str, doc: str, table: sa.Table, fields: list[Field], joins: str = "", key: tuple[str, ...] = ("seq",)
+    name: str,
+    doc: str,
+    table: sa.Table,
+    fields: list[Field],
+    joins: str = "",
+    key: tuple[str, ...] = ("seq",),
+    *,
+    by_id: bool = False,
 ) -> View:
-    """A view of rows that belong to a source. `table` goes by the alias `t`."""
-    body = f'{SOURCES}\nTHEN JOIN "{table.name}" t ON t.source_id = s.id\n{joins}'.strip()
+    """A view of rows that belong to a source. `table` goes by the alias `t`.
+
+    With `by_id`, a join may start at a row's id and go on to its source, so those two are not held in order.
+    """
+    body = f'{SOURCES}\n{"JOIN" if by_id else "THEN JOIN"} "{table.name}" t ON t.source_id = s.id\n{joins}'.strip()
     return View(name, doc, (RUN, RANK, *fields, SOURCE_ID), body, ("rank", "source_id", *key))
 
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.db.tables import events
-from profdb.db.views.definition import Field, View, fact_view, stored
+from profdb.db.views.definition import SOURCES, Field, View, fact_view, stored
 
 _SITE = (
     "THEN JOIN site c ON c.source_id = t.source_id AND c.id = t.site_id\n"
@@ -72,17 +72,12 @@ _BY_TIME = ("start_ns", "seq")
 
 _TREE = [
     _id("parent_id", "t.parent_seq", "The call that it lies in; for device work, the one that launched it."),
-    *stored("t", events.slice_, "depth"),
+    *stored("t", events.slice_, "depth", "path_id"),
 ]
 
 
-def _reachable_by_id(view: View) -> View:
-    """A join by id starts at the slice and goes on to its source, so these two must not be held in order."""
-    return replace(view, body=view.body.replace("THEN JOIN", "JOIN", 1))
-
-
 _slice = fact_view(
-    "v_slice", "A span of time, from any format.", events.slice_, _SLICE_FIELDS, _SITE + _LAUNCH, _BY_TIME
+    "v_slice", "A span of time, from any format.", events.slice_, _SLICE_FIELDS, _SITE + _LAUNCH, _BY_TIME, by_id=True
 ).extended(*_TREE)
 _slice_args = fact_view(
     "v_slice_args",
@@ -97,6 +92,7 @@ _slice_args = fact_view(
     ],
     _SITE + _LAUNCH + _ARGS,
     _BY_TIME,
+    by_id=True,
 ).extended(*_TREE)
 _kernel_counter = fact_view(
     "v_kernel_counter",
@@ -114,6 +110,7 @@ _kernel_counter = fact_view(
     "THEN JOIN kernel_counter f ON f.source_id = t.source_id AND f.counter_row = t.counter_row "
     "AND f.counter_id = n.seq",
     (*_BY_TIME, "counter"),
+    by_id=True,
 )
 _launch = fact_view(
     "v_launch",
@@ -127,23 +124,22 @@ _launch = fact_view(
         *stored("t", events.launch, "seq", "launch_seq", "operator_seq"),
     ],
     "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.op_id",
+    by_id=True,
 )
 
 VIEWS = [
-    _reachable_by_id(_slice),
+    _slice,
     replace(
         _slice,
         name="v_longest_slice",
         doc=f"One of the {LONGEST_PER_KIND} longest slices of its kind in its source. It is quick on any run.",
-        body=_slice.body.replace(
-            'THEN JOIN "slice" t ON t.source_id = s.id',
-            "THEN JOIN longest_slice g ON g.source_id = s.id\n"
-            "THEN JOIN slice t ON t.source_id = g.source_id AND t.start_ns = g.start_ns AND t.seq = g.seq",
-        ),
+        body=f"{SOURCES}\nTHEN JOIN longest_slice g ON g.source_id = s.id\n"
+        "THEN JOIN slice t ON t.source_id = g.source_id AND t.start_ns = g.start_ns AND t.seq = g.seq\n"
+        f"{_SITE}{_LAUNCH}",
     ),
-    _reachable_by_id(_slice_args),
-    _reachable_by_id(_kernel_counter),
-    _reachable_by_id(_launch),
+    _slice_args,
+    _kernel_counter,
+    _launch,
     fact_view(
         "v_hwts_task",
         "A task start in an Ascend HWTS log, also unnamed and unfinished ones.",

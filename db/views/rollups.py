@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
+from profdb.db.meanings.kinds import device_work_sql
 from profdb.db.tables import events, rollups
 from profdb.db.views.definition import RANK, RUN, SOURCE_ID, SOURCES, Field, View, fact_view, plain_view, stored
 
@@ -12,7 +13,7 @@ _OP_KEY = Field(
     "op_key", "coalesce(o.op_key, o.name)", "text", "The name without the parts that change between builds."
 )
 
-_ON_DEVICE = "(o.kind NOT IN ('cpu_op', 'user_annotation') AND o.role IS NOT NULL)"
+_ON_DEVICE = device_work_sql("o.kind", "o.role")
 _COUNTS = {
     rollups.step: "t.counted AND s.counts",
     rollups.step_breakdown: "t.counted AND s.counts",

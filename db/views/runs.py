@@ -9,6 +9,9 @@ from profdb.db.versions import READER_VERSIONS, ROLLUP_VERSION
 from profdb.db.views.definition import RANK, RUN, SOURCE_ID, SOURCES, Field, View, fact_view, plain_view, stored
 
 _LOADED = "s.status IN ('ok', 'partial')"
+_HOST = Field(
+    "host", "CASE WHEN s.host_is_named THEN s.host END", "text", "The host that the files name, else `--host`."
+)
 _RANKS = f"(SELECT count(DISTINCT s.rank) FROM source s WHERE s.run_id = r.id AND {_LOADED})"
 _STATUS = (
     f"CASE WHEN EXISTS (SELECT 1 FROM open_ingest i WHERE i.run_id = r.id) OR r.expected_ranks > {_RANKS} "
@@ -83,7 +86,7 @@ VIEWS = [
         (
             RUN,
             RANK,
-            *stored("s", runs.source, "host"),
+            replace(_HOST, sql=f"min({_HOST.sql})"),
             Field("device", "min(s.device)", "text", "The device id on that host."),
             Field("device_model", "min(s.device_model)", "text", "The accelerator's model."),
         ),
@@ -96,7 +99,9 @@ VIEWS = [
         (
             RUN,
             SOURCE_ID,
-            *stored("s", runs.source, "path", "format", "status", "clock", "rank", "host", "device", "reason"),
+            *stored("s", runs.source, "path", "format", "status", "clock", "rank"),
+            _HOST,
+            *stored("s", runs.source, "device", "reason"),
             *stored(
                 "s",
                 runs.source,

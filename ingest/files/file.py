@@ -9,6 +9,7 @@ import struct
 import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,7 @@ from typing import Protocol
 import xxhash
 
 from profdb.db.errors import InputError
-from profdb.ingest.files.limits import BLOCK_BYTES, check_ratio
+from profdb.ingest.files.limits import BLOCK_BYTES, Expansion
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -84,11 +85,16 @@ class InputFile:
             if not magic.startswith((GZIP, ZSTD)):
                 yield from iter(lambda: stream.read(size), b"")
                 return
-            produced = 0
-            for block in _decompressed(stream, "gzip" if magic.startswith(GZIP) else "zstd", size):
-                produced += len(block)
-                check_ratio(self.path, produced, stream.tell())
+            name = "gzip" if magic.startswith(GZIP) else "zstd"
+            expansion = Expansion(self.path, lambda: self._unpacked_sizes(name))
+            for block in _decompressed(stream, name, size):
+                expansion.add(len(block), stream.tell())
                 yield block
+
+    def _unpacked_sizes(self, compression: str) -> Iterator[tuple[int, int]]:
+        with self.location.open("rb") as stream, suppress(CutShortError):
+            for block in _decompressed(stream, compression, BLOCK_BYTES):
+                yield len(block), stream.tell()
 
     def kept_blocks(self, problems: ProblemLog, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """The content as far as it can be read, with a problem if that is not all of it."""

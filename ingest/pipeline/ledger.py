@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from profdb.db import loading
+from profdb.db import loading, locking
 from profdb.db.errors import ProfdbError
 from profdb.db.names import storable
 from profdb.db.settling import LOADED, settle_run
@@ -98,10 +98,7 @@ class Ledger:
             connection.execute(runs.open_ingest.insert().values(mark))
 
     def hold(self, connection: sa.Connection) -> None:
-        """Keep the run from being deleted until this transaction ends."""
-        if not connection.execute(
-            sa.select(_RUN.id).where(_RUN.id == self.run_id).with_for_update(read=True, key_share=True)
-        ).first():
+        if not locking.share_run(connection, self.run_id):
             raise ProfdbError(
                 f"The run {self.name} was deleted while it was being ingested. To keep it, ingest it again."
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from profdb.db import loading
+from profdb.db import loading, locking
 from profdb.db.errors import InputError
 from profdb.db.names import storable
 from profdb.db.settling import LOADED, settle_run
@@ -78,20 +78,23 @@ def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
     except InputError as error:
         return "failed", str(error)
     with store.writing() as connection:
-        now = connection.execute(this.with_for_update()).first()
+        locking.share_run(connection, source.run_id)
+        locking.own_sources(connection, [source_id])
+        now = connection.execute(this).first()
         if now is None or now.has_events != source.has_events:
             return "kept", "it was pruned or replaced meanwhile"
         _replace(store, connection, source, recording)
     with store.writing() as connection:
         store.backend.lock(connection, "runs")
-        settle_run(connection, source.run_id)
+        if locking.share_run(connection, source.run_id):
+            settle_run(connection, source.run_id)
     return "rebuilt", ""
 
 
 def _replace(store: Store, connection: sa.Connection, source: StoredSource, recording: Recording) -> None:
-    for table in (metadata.tables[name] for name in reversed(rollup.TABLES)):
+    for table in reversed(runs.ROLLED_UP):
         connection.execute(table.delete().where(table.c.source_id == source.id))
-    batches = (batch for batch in recording.output if batch[0] in rollup.TABLES)
+    batches = (batch for batch in recording.output if metadata.tables[batch[0]] in runs.ROLLED_UP)
     loading.load(store, connection, source.id, batches, events=source.has_events)
     connection.execute(runs.source.update().where(_SOURCE.id == source.id).values(extent(recording.facts)))
 

@@ -15,7 +15,7 @@ from profdb.ingest.reader import Options, Recording, Site, Step, Track
 from profdb.ingest.rollup.catalog import STORED_OF_SITE
 
 _ROWS_PER_BATCH = 50_000
-_DERIVED_COLUMNS = ("source_id", "seq", "parent_seq", "depth")
+_DERIVED_COLUMNS = ("source_id", "seq", "parent_seq", "depth", "path_id")
 
 
 def replay(connection: sa.Connection, source: StoredSource, folder: Path) -> Recording:

@@ -11,6 +11,7 @@ from profdb.db.errors import ProfdbError
 from profdb.db.settling import LOADED
 from profdb.ingest.files import InputFile
 from profdb.ingest.pipeline.belonging import seen_before
+from profdb.ingest.pipeline.deciding import tells_the_same
 from profdb.ingest.pipeline.fingerprints import Fingerprints, StoredSource
 from profdb.ingest.pipeline.jobs import job_numbers, seen_in
 from profdb.ingest.pipeline.ledger import Ledger
@@ -25,7 +26,7 @@ from profdb.ingest.reader.workers import WORKER_DIED, can_start_workers, in_orde
 Progress = Callable[[int, int, str], None]
 """Called with the bytes done, the bytes in all, and the source in hand."""
 
-Telling = list[Source]
+Forms = list[Source]
 """The sources that tell one fact, the most exact first. Most facts have one."""
 
 _PARALLEL_FROM_BYTES = 2 << 20
@@ -59,11 +60,11 @@ class Ingest:
         """Returns those of the files in no known format that the run never had."""
         ledger, whole, dry_run = self._ledger, self._whole, self._options.dry_run
         formats = {row.origin: row.format for row in ledger.earlier if row.status in LOADED}
-        changed = [telling for telling in self._tellings.values() if not self._is_unchanged(telling)]
+        changed = [forms for forms in self._by_fact.values() if not self._is_unchanged(forms)]
         if dry_run:
-            for telling in changed:
-                self._report(telling[0], Staged(status="found"))
-                self._skip_rest(telling)
+            for forms in changed:
+                self._report(forms[0], Staged(status="found"))
+                self._skip_rest(forms)
         else:
             self._load_all(changed)
             for file in (file for file in unknown if file.origin in formats):
@@ -95,15 +96,15 @@ class Ingest:
             )
 
     @cached_property
-    def _tellings(self) -> dict[object, Telling]:
-        tellings: dict[object, Telling] = {}
+    def _by_fact(self) -> dict[object, Forms]:
+        facts: dict[object, Forms] = {}
         for place, source in enumerate(self._sources):
             if source.read:
-                tellings.setdefault(source.fact or place, []).append(source)
-        return {fact: sorted(telling, key=lambda source: source.coarseness) for fact, telling in tellings.items()}
+                facts.setdefault(source.fact or place, []).append(source)
+        return {fact: sorted(forms, key=lambda source: source.coarseness) for fact, forms in facts.items()}
 
     def to_read(self) -> list[Source]:
-        return [telling[0] for telling in self._tellings.values() if not self._stored_as_it_is(telling[0])]
+        return [forms[0] for forms in self._by_fact.values() if not self._stored_as_it_is(forms[0])]
 
     def _stored_as_it_is(self, source: Source) -> StoredSource | None:
         options = self._options
@@ -112,46 +113,46 @@ class Ingest:
             return None
         return None if same.slices and not same.has_events and options.restores and not options.rollups_only else same
 
-    def _is_unchanged(self, telling: Telling) -> bool:
-        source = telling[0]
+    def _is_unchanged(self, forms: Forms) -> bool:
+        source = forms[0]
         if not (same := self._stored_as_it_is(source)):
             return False
         self._unchanged.append(same.id)
         self._reports.append(SourceReport(source.path, source.format, same.rank, "unchanged", same.slices))
-        self._skip_rest(telling)
+        self._skip_rest(forms)
         return True
 
-    def _skip_rest(self, telling: Telling) -> None:
-        reason = f"{telling[0].path} tells the same, at least as exactly"
-        self._listed += [(source, Staged(reason=reason)) for source in telling[1:]]
+    def _skip_rest(self, forms: Forms) -> None:
+        reason = tells_the_same(forms[0].path)
+        self._listed += [(source, Staged(reason=reason)) for source in forms[1:]]
 
-    def _load_all(self, tellings: list[Telling]) -> None:
-        self._total = sum(telling[0].size for telling in tellings)
-        if tellings and self._ledger.run_id is not None:
+    def _load_all(self, facts: list[Forms]) -> None:
+        self._total = sum(forms[0].size for forms in facts)
+        if facts and self._ledger.run_id is not None:
             self._ledger.open()
         try:
-            for telling, staged in self._staged(tellings):
-                self._load(telling, staged)
+            for forms, staged in self._staged(facts):
+                self._load(forms, staged)
         except BrokenProcessPool:
             raise ProfdbError(WORKER_DIED) from None
 
-    def _staged(self, tellings: list[Telling]) -> Iterator[tuple[Telling, Staged]]:
+    def _staged(self, facts: list[Forms]) -> Iterator[tuple[Forms, Staged]]:
         """Many files go to a process each; a file that outweighs the others is spread over all of them."""
         jobs = self._options.cores if can_start_workers() else 1
-        small = [t for t in tellings if t[0].size * jobs <= self._total * 1.1]
+        small = [t for t in facts if t[0].size * jobs <= self._total * 1.1]
         if jobs == 1 or len(small) < 2 or sum(t[0].size for t in small) < _PARALLEL_FROM_BYTES:
             small = []
         if small:
             with process_pool(min(jobs, len(small))) as pool:
                 work = partial(_stage_first, self._options, self._scratch)
                 yield from in_order(pool, work, map(self._hashed, small), ahead=jobs + 1)
-        in_pool = {id(telling) for telling in small}
-        for telling in (telling for telling in tellings if id(telling) not in in_pool):
-            yield telling, self._stage_here(self._hashed(telling)[0], jobs)
+        in_pool = {id(forms) for forms in small}
+        for forms in (forms for forms in facts if id(forms) not in in_pool):
+            yield forms, self._stage_here(self._hashed(forms)[0], jobs)
 
-    def _hashed(self, telling: Telling) -> Telling:
-        self._fingerprints.of(telling[0])
-        return telling
+    def _hashed(self, forms: Forms) -> Forms:
+        self._fingerprints.of(forms[0])
+        return forms
 
     def _stage_here(self, source: Source, jobs: int) -> Staged:
         read = 0
@@ -165,26 +166,26 @@ class Ingest:
         advance(0)
         return stage(source, self._options, self._scratch, jobs, advance)
 
-    def _load(self, telling: Telling, staged: Staged) -> None:
+    def _load(self, forms: Forms, staged: Staged) -> None:
         """Load the most exact source of a fact, or the next one if it cannot be read."""
-        size = telling[0].size
+        size = forms[0].size
         while True:
             if staged.status == "skipped" and self._ledger.run_id is None:
-                self._listed.append((telling[0], staged))
+                self._listed.append((forms[0], staged))
             else:
-                self._store(telling[0], staged)
-            if staged.output is not None or len(telling) == 1:
-                self._skip_rest(telling)
+                self._store(forms[0], staged)
+            if staged.output is not None or len(forms) == 1:
+                self._skip_rest(forms)
                 break
-            telling = telling[1:]
-            if self._is_unchanged(telling):
+            forms = forms[1:]
+            if self._is_unchanged(forms):
                 break
-            staged = self._stage_here(self._hashed(telling)[0], 1)
+            staged = self._stage_here(self._hashed(forms)[0], 1)
         self._done += size
-        self._progress(self._done, self._total, telling[0].path)
+        self._progress(self._done, self._total, forms[0].path)
 
     def _store(self, source: Source, staged: Staged) -> None:
-        forms = self._tellings.get(source.fact, []) if source.fact else []
+        forms = self._by_fact.get(source.fact, []) if source.fact else []
         store = partial(store_source, self._ledger, source, self._fingerprints.of(source), forms)
         try:
             self._reports.append(store(staged))
@@ -202,5 +203,5 @@ class Ingest:
         self._reports.append(SourceReport(source.path, source.format, rank, staged.status, 0, staged.reason))
 
 
-def _stage_first(options: Options, scratch: Path, telling: Telling) -> Staged:
-    return stage(telling[0], options, scratch)
+def _stage_first(options: Options, scratch: Path, forms: Forms) -> Staged:
+    return stage(forms[0], options, scratch)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from profdb.db.errors import InputError
 from profdb.ingest.pipeline import overlap
+from profdb.ingest.pipeline.retiming import timed_as_version
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.reader.options import Options
 from profdb.ingest.reader.recording import Recording
@@ -36,6 +37,7 @@ def stage(
         if recording.is_empty:
             staged.reason = recording.empty_reason
             return staged
+        recording.facts.timed_as_version = timed_as_version(source, recording)
         staged.owns_steps, staged.shares_steps = recording.owns_steps, recording.shares_steps
         if overlap.is_worthwhile(recording):
             staged.output = overlap.Overlapped(recording, staged)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from profdb.db.errors import UsageError
+from profdb.db.meanings.names import Names
 from profdb.db.store import Store
 from profdb.db.words import some
 from profdb.ingest.files import printable_path, short_hash
@@ -21,7 +22,6 @@ from profdb.ingest.pipeline.ledger import Job, Ledger
 from profdb.ingest.pipeline.report import IngestReport
 from profdb.ingest.pipeline.runner import Ingest, Progress
 from profdb.ingest.pipeline.scratch import scratch_folder
-from profdb.ingest.reader.names import Names
 from profdb.ingest.reader.options import Options
 from profdb.ingest.reader.source import Source
 

@@ -1,8 +1,8 @@
 """What a format is written against. These names are public: docs/plugins.md describes them."""
 
 from profdb.db.errors import InputError
+from profdb.db.meanings.kinds import KINDS, Kind
 from profdb.ingest.files import InputFile
-from profdb.ingest.reader.kinds import KINDS, Kind
 from profdb.ingest.reader.options import Options
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.recording import Facts, Recording, Site, Step, Track

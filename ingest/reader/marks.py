@@ -2,10 +2,9 @@
 
 import re
 
+from profdb.db.meanings.names import built_in_match
 from profdb.ingest.reader.recording import Site
 
-# MindSpore 2 puts its module and event before the name.
-_STEP = re.compile(r"(?:\w+::)*ProfilerStep#([0-9]{1,18})")
 _ITERATION = re.compile(r"Iteration ([0-9]{1,18})")
 
 
@@ -16,8 +15,10 @@ def mark_step(site: Site, marker: str | None) -> None:
         return
     if marker is not None:
         match = re.search(marker, site.name)
+    elif site.category == "Iteration Time":
+        match = _ITERATION.fullmatch(site.name)
     else:
-        match = (_ITERATION if site.category == "Iteration Time" else _STEP).fullmatch(site.name)
+        match = built_in_match("step_mark", site.name)
     if match:
         number = match[1] if match.re.groups else None
         site.marks_step = True

@@ -84,6 +84,11 @@ class Problems:
         where = ", ".join(part for part in (path or self.path, place) if part)
         self.found[code] = Problem(code, severity, count, f"{where}: {cause or explanation}")
 
+    def add_once(self, code: str, cause: str = "") -> None:
+        """For what is not counted."""
+        if code not in self.found:
+            self.add(code, cause)
+
     def add_profilers_notes(self, notes: Iterable[object]) -> None:
         """Of a profiler's own warnings, those that tell of events that it did not keep."""
         for note in map(str, notes):

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw, field
 
-from profdb.db.columns import NULL, Batch, Columns, Ints, Mask, concatenate, take
+from profdb.db.columns import NULL, Batch, Columns, Ints, Mask, concatenate
 
 
 class Signature(NamedTuple):
@@ -83,18 +83,22 @@ class Arguments:
         found: Mask = self._is_collective[self.signature(arg_sets)]
         return found
 
-    def of(self, arg_sets: Ints, *names: str) -> Columns:
-        """`forward_thread`, or a memory event's figures. Those that no event has are left out."""
-        return take({name: self._columns[name] for name in names if name in self._columns}, np.maximum(arg_sets, -1))
+    def forward_thread(self, arg_sets: Ints) -> Ints:
+        """For an operator of a backward pass, the thread of its forward pass. Else 0 or NULL."""
+        return self._column("forward_thread", arg_sets)
 
-    def has(self, name: str) -> bool:
-        return name in self._columns
+    def memory_figures(self, arg_sets: Ints) -> Columns:
+        """A memory event's `address`, `size`, `total`, `device_type` and `device_id`."""
+        return {name: self._column(name, arg_sets) for name in _MEMORY}
+
+    def _column(self, name: str, arg_sets: Ints) -> Ints:
+        return self._columns[name][np.maximum(arg_sets, -1)] if name in self._columns else np.full(len(arg_sets), NULL)
 
     def _read(self, texts: list[str]) -> Columns:
         found = _DECODER.decode(f"[{','.join(texts)}]")
         columns = {"signature": np.fromiter(map(self._signature, found, texts), np.int64, len(texts))}
         has_memory = any(usual.address is not None for usual in found)
-        for name in ("forward_thread", *_MEMORY * has_memory):
+        for name in ("forward_thread", *(_MEMORY if has_memory else ())):
             values = [getattr(usual, name) for usual in found]
             if values.count(None) < len(values):
                 columns[name] = np.array([v if type(v) is int and NULL < v < -NULL else NULL for v in values], np.int64)

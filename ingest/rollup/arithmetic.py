@@ -11,8 +11,10 @@ from profdb.ingest.rollup import tensors
 from profdb.ingest.rollup.arguments import Signature
 from profdb.ingest.rollup.tensors import Shape
 
-READS_VALUES = re.compile(r"^aten::convolution|^aten::_scaled_dot_product_")
-"""The operators whose cost depends on inputs that are no tensors."""
+
+def reads_values(name: str) -> bool:
+    """Whether an operator's cost depends on inputs that are no tensors."""
+    return name.startswith(("aten::convolution", "aten::_scaled_dot_product_"))
 
 
 class Cost(NamedTuple):

@@ -47,6 +47,8 @@ def elements(text: str | None) -> int:
 
 
 def _tensors(given: Any) -> tuple[Shape, ...]:
+    if not isinstance(given, list):
+        raise ValueError("no shape")
     shapes = tuple(map(tuple, given)) if given and isinstance(given[0], list) else (tuple(given),)
     if not all(all(type(size) is int and size >= 0 for size in s) and prod(s) < _MOST_ELEMENTS for s in shapes):
         raise ValueError("no shape")

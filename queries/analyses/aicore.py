@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import rollups
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
@@ -44,6 +45,13 @@ class AicoreReport(Tabular):
     types: list[AicoreType]
     operators: list[AicoreOperator]
     """Empty unless the detail was asked for."""
+
+    def layout(self) -> Layout:
+        tables = [
+            table("operator_types", "AI Core time by type", self.types),
+            table("aicore", "Operators", self.operators),
+        ]
+        return Layout([], tables, lacking=None if self.types else "AI Core operators that match")
 
 
 def aicore(

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
+from profdb.db.meanings.kinds import HOST_KINDS, is_device_work
 from profdb.db.tables import details, events, rollups
 from profdb.db.words import counted, some
-from profdb.ingest.reader.kinds import DEVICE_ROLES, HOST_KINDS
+from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, once, percent
 
@@ -65,19 +66,48 @@ class Breakdown(Tabular):
     other_phases: list[DeviceTime] = field(default_factory=list)
     """A server's prefill steps, where all the above is of its decode steps."""
     notes: list[str] = field(default_factory=list)
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        rows = [*self.ranks, *self.other_phases]
+        has_steps = any(times.step_ns is not None for times in self.ranks) or not self.ranks
+        unit = "a step" if has_steps else "the whole capture"
+        has_device = any(times.devices for times in rows)
+        columns = ["rank", "phase", "steps step_ns" if has_steps else "span_ns", "compute_ns exposed_communication_ns"]
+        columns += ["memory_ns idle_ns" if has_device else "idle_ns"]
+        if any(times.input_wait_ns is not None for times in rows):
+            columns.append("idle_for_input_ns")
+        title = f"Device time in {unit}" if has_device else f"No device work was recorded. Host time in {unit}"
+        headings = {"idle_for_input_ns": "of that for input", "hidden_percent": "communication hidden"}
+        phase = next((f", in a {times.phase} step" for times in self.ranks if times.phase), "")
+        tables = [
+            table("breakdown", title, rows, " ".join([*columns, "hidden_percent"]), headings=headings),
+            table(
+                "launchers",
+                f"Device time by the operator that launched it{phase}",
+                self.launchers,
+                "name calls time_ns",
+                headings={"calls": "kernels"},
+                labels={"name": lambda row: row["name"] or "(launch not recorded)"},
+            ),
+            table("kernels", f"Device time by kernel{phase}", self.kernels, "name calls time_ns"),
+            table("host", f"Host self time{phase}", self.host, "name calls time_ns"),
+        ]
+        lacking = None if self.ranks or self.host else "timeline. `profdb search` shows its operators' totals"
+        return Layout([], tables, self.notes, lacking)
 
 
 def breakdown(scope: Scope, top: int = 15) -> Breakdown:
     host, launchers, kernels = operator_times(scope)
     phases = scope.phases()[1:] if scope.phase is None and scope.step is None else []
     others = [times for phase in phases for times in device_times(replace(scope, phase=phase))]
-    return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, notes(scope))
+    return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, **noted(*_notes(scope)))
 
 
 @once
 def device_times(scope: Scope) -> list[DeviceTime]:
-    table, found = rollups.step_breakdown, []
-    rows = scope.all(table, table.c.split_ns.is_not(None), scope.counted(table))
+    split, found = rollups.step_breakdown, []
+    rows = scope.all(split, split.c.split_ns.is_not(None), scope.counted(split))
     for (rank, phase), steps in grouped(rows, lambda row: (row["rank"], row["phase"])).items():
         # A rank's host may be traced in one file and its device in another. Steps and whole captures are not mixed.
         best = max((row["split_devices"] > 0, row["step"] is not None) for row in steps)
@@ -108,16 +138,27 @@ def ranks_with_collectives_apart(scope: Scope) -> set[int]:
     return set(scope.values(scope.select(details.step_collective, SOURCE.rank).distinct()))
 
 
-def notes(scope: Scope) -> list[str]:
+def _notes(scope: Scope) -> list[Note]:
     """What the figures of this scope rest on, where that is not plain."""
     found, sources = [], [source for source in scope.sources() if source["slices"]]
     origins = scope.select(rollups.step, rollups.step.c.origin).where(scope.counted(rollups.step)).distinct()
     if inferred := sorted(set(scope.values(origins)) - {"mark"}):
-        found.append(f"The steps were inferred ({', '.join(inferred)}); `profdb show` tells from what.")
+        found.append(
+            Note("inferred_steps", f"The steps were inferred ({', '.join(inferred)}); `profdb show` tells from what.")
+        )
     if left := [s["path"] for s in sources if _is_left_out(s, sources) and scope.step is None]:
-        found.append(f"{counted(len(left), 'source')} without steps of this sort left out: {some(left)}.")
+        found.append(
+            Note(
+                "sources_left_out", f"{counted(len(left), 'source')} without steps of this sort left out: {some(left)}."
+            )
+        )
     if ranks_with_collectives_apart(scope):
-        found.append("The step trace times collectives apart from the tasks, so here they are part of idle.")
+        found.append(
+            Note(
+                "collectives_apart",
+                "The step trace times collectives apart from the tasks, so here they are part of idle.",
+            )
+        )
     return found
 
 
@@ -142,7 +183,7 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
     # A format without steps has totals for its whole capture, which are no part of another format's step.
     if any(row["basis"] != "capture" for row in rows):
         rows = [row for row in rows if row["basis"] != "capture"]
-    on_device = [row for row in rows if row["role"] in DEVICE_ROLES and row["kind"] not in HOST_KINDS]
+    on_device = [row for row in rows if is_device_work(row["kind"], row["role"])]
     on_host = [row for row in rows if row["kind"] in HOST_KINDS and row["name"] != "ProfilerStep"]
 
     def ranked(groups: dict[tuple[str, str | None], list[Row]]) -> list[OperatorTime]:

@@ -6,8 +6,10 @@ from statistics import median
 import sqlalchemy as sa
 
 from profdb.db.tables import details, rollups
+from profdb.db.units import duration
 from profdb.queries.analyses import memory, work
 from profdb.queries.analyses.breakdown import device_times
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
@@ -28,7 +30,7 @@ class RankTimes:
     """Times are means for one step."""
 
     rank: int
-    host: str
+    host: str | None
     step_ns: float | None
     compute_ns: float | None
     exposed_communication_ns: float | None
@@ -67,6 +69,14 @@ class Cluster(Tabular):
     unjudged: str | None = None
     """Why no straggler could be looked for."""
 
+    def layout(self) -> Layout:
+        opening = self.unjudged or "No rank stands out."
+        if slow := self.straggler:
+            opening = f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
+        return Layout(
+            [opening], [table("ranks", "Per step", self.ranks), table("links", "Links, per step", self.links)]
+        )
+
 
 def cluster(scope: Scope) -> Cluster:
     # Waiting and straggling are relative, so every rank is read even if one was asked for.
@@ -92,21 +102,21 @@ def _steady(scope: Scope, rows: list[Row]) -> list[Row]:
     return kept
 
 
-def _per_step(scope: Scope, table: sa.Table) -> list[Row]:
-    return _steady(scope, scope.all(table, ~table.c.is_average, table.c.op_name.is_(None)))
+def _per_step(scope: Scope, stated: sa.Table) -> list[Row]:
+    return _steady(scope, scope.all(stated, ~stated.c.is_average, stated.c.op_name.is_(None)))
 
 
 def _rank_times(scope: Scope) -> list[RankTimes]:
     steps = grouped(scope.all(rollups.step, scope.counted(rollups.step)), "rank")
     stages = grouped(_steady(scope, scope.all(details.step_stage, details.step_stage.c.step.is_not(None))), "rank")
-    stated = _per_step(scope, details.communication)
-    traffic = grouped(stated or _estimated_traffic(scope), "rank")
+    of_vendor = _per_step(scope, details.communication)
+    traffic = grouped(of_vendor or _estimated_traffic(scope), "rank")
     devices = {times.rank: times for times in device_times(scope)}
     peaks = {use.rank: use.peak_bytes for use in memory.per_rank(scope)}
     arithmetic = {count.rank: count.mflops for count in work.flops(scope).ranks}
 
-    def of_rank(table: dict[int, list[Row]], rank: int, column: str) -> float | None:
-        return mean(row[column] for row in table.get(rank, ()))
+    def of_rank(stated: dict[int, list[Row]], rank: int, column: str) -> float | None:
+        return mean(row[column] for row in stated.get(rank, ()))
 
     hosts = {row["rank"]: row["host"] for row in scope.sources() if row["rank"] is not None}
     return [

@@ -1,56 +1,18 @@
 """A step's time by module, and by the user's function. Every figure is a mean for one step of one rank."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
 from profdb.db.tables import code
+from profdb.queries.analyses.steady import FRAME, FUNCTION, NO_PATHS, OPERATOR, PATH, STACKS_ADVICE, Steady
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.layout import Layout, Note, Table, file_label, function_label, noted, table
 from profdb.queries.results import Tabular
-from profdb.queries.scope import SOURCE, Clause, Query, Row, Scope, by_id, grouped
-
-PATH, WORK = code.code_path.c, code.work.c
-FRAME, FUNCTION, OPERATOR = (code.frame.alias(name) for name in ("own_frame", "function_frame", "operator_frame"))
-STACKS_ADVICE = (
-    "Profile with `with_stack=True` (PyTorch, torch_npu) or `python_tracer_level=1` (JAX, TensorFlow), "
-    "or name ranges with `record_function` or NVTX."
-)
-_ALL = sa.true()
-NO_PATHS = "The run has no timeline of operators or kernels. Ingest the profiler's trace, or run `profdb db rebuild`."
-
-
-class Steady:
-    """The roll-ups of a scope's steady steps. Where formats tell of the same steps, those of the fullest."""
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        chosen = WORK.phase == scope.phase if scope.phase else sa.and_(WORK.counted, SOURCE.counts)
-        columns = (*SOURCE["rank", "format", "basis", "device_model"], code.work)
-        works = scope.rows(scope.select(code.work, *columns).where(chosen, WORK.steps > 0).order_by(SOURCE.id))
-        best = max(works, key=lambda row: (row["basis"] != "capture", row["elements"]), default=None)
-        self.works = [row for row in works if best and row["format"] == best["format"]]
-        self.steps = sum(row["steps"] for row in self.works)
-        self.step_ns = sum(row["steps"] * row["step_ns"] for row in self.works) / max(1, self.steps)
-        self.has_steps = any(row["basis"] != "capture" for row in self.works)
-        self._chosen: Clause = sa.and_(chosen, SOURCE.format == (best["format"] if best else ""))
-
-    def select(self, table: sa.Table, *columns: Any) -> Query:
-        """A table with a `work_id` and a `module_id`."""
-        query = self.scope.select(table, *columns).join(code.work, by_id(code.work, table.c.work_id))
-        return query.outerjoin(code.module, by_id(code.module, table.c.module_id)).where(self._chosen)
-
-    def paths(self, *keys: Any, where: Clause = _ALL) -> list[Row]:
-        """Means for a step, by these columns of a path's module and frames."""
-        names = ("calls", "host_ns", "device_ns", "drained_ns")
-        sums = (sa.func.sum(sa.cast(PATH[f"step_{name}"], sa.Double) * WORK.steps).label(name) for name in names)
-        query = self.select(code.code_path, *keys, *sums).join(FRAME, by_id(FRAME, PATH.frame_id))
-        query = query.outerjoin(FUNCTION, by_id(FUNCTION, PATH.function_id))
-        query = query.outerjoin(OPERATOR, by_id(OPERATOR, PATH.operator_id)).where(where)
-        rows = self.scope.rows(query.group_by(*keys))
-        return [row | {name: row[name] / self.steps for name in names} for row in rows]
+from profdb.queries.scope import Row, Scope, grouped
 
 
 @dataclass(frozen=True)
@@ -105,6 +67,27 @@ class Modules(Tabular):
     step_ns: float | None
     """None for a capture without steps, whose figures are totals."""
     notes: list[str]
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        unit, labels = _unit(self.step_ns), {"module": lambda row: row["module"].rpartition("/")[2], "file": file_label}
+        tables = [
+            table("phases", f"Phases in {unit}", self.phases, f"phase {_sides(self.phases)}"),
+            _by_phase(
+                "module_tree",
+                f"Modules in {unit}, with their children",
+                self.modules,
+                self.phases,
+                "module {times} file",
+                headings={"file": "defined at"},
+                labels=labels,
+                indented="module",
+            ),
+            _by_phase(
+                "own_operators", f"Operators in {unit}", self.operators, self.phases, "operator {times}", most=20
+            ),
+        ]
+        return Layout([], tables, self.notes)
 
 
 @dataclass(frozen=True)
@@ -114,6 +97,44 @@ class Code(Tabular):
     phases: list[PhaseTime]
     step_ns: float | None
     notes: list[str]
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        has_functions = any(each.function for each in self.functions)
+        shown = _by_phase(
+            "functions",
+            f"{'Functions' if has_functions else 'Operators'} in {_unit(self.step_ns)}, each with its own time",
+            self.functions,
+            self.phases,
+            "function {times} operator" if has_functions else "operator {times}",
+            headings={"operator": "mostly"} if has_functions else {},
+            labels={"function": lambda row: function_label(row) or "(none of yours)"},
+        )
+        return Layout([], [shown], self.notes)
+
+
+def _unit(step_ns: float | None) -> str:
+    return "a step" if step_ns else "the whole capture"
+
+
+def _sides(phases: list[PhaseTime]) -> str:
+    return "host_ns device_ns" if any(phase.device_ns for phase in phases) else "host_ns"
+
+
+def _by_phase(
+    name: str, title: str, items: Sequence[ModuleTime | CodeTime], phases: list[PhaseTime], columns: str, **options: Any
+) -> Table:
+    """Each phase gets a column: of device time, or of the host's if there is no other."""
+    side = _sides(phases).split()[-1]
+    names = [phase.phase for phase in phases if getattr(phase, side)] if len(phases) > 1 else []
+    rows = []
+    for item in items:
+        spent = {phase.phase: getattr(phase, side) for phase in item.phases}
+        rows.append(vars(item) | {f"{phase}_ns": spent.get(phase) or None for phase in names})
+    times = " ".join(["calls", _sides(phases), *(f"{phase}_ns" for phase in names)])
+    if names and side == "device_ns":
+        title += "; the phases are of the device's time"
+    return table(name, title, rows, columns.format(times=times), **options)
 
 
 def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules:
@@ -161,14 +182,11 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
             yield from tree([child for name in alike for child in children.get(name, ())], depth + 1)
 
     found = list(tree(children.get(None, []), 0))
-    notes = (
-        []
-        if found
-        else [f"The run names no modules, so these are its operators. {STACKS_ADVICE}" if rows else NO_PATHS]
-    )
+    no_modules = Note("no_modules", f"The run names no modules, so these are its operators. {STACKS_ADVICE}")
+    note = None if found else no_modules if rows else NO_PATHS
     operators = _operators(steady) if rows and not found else []
     found = [each for each in found if most_depth is None or each.depth < most_depth]
-    return Modules(found, _phases(rows), operators, steady.step_ns if steady.has_steps else None, notes)
+    return Modules(found, _phases(rows), operators, steady.step_ns if steady.has_steps else None, **noted(note))
 
 
 def functions(scope: Scope, top: int) -> Code:
@@ -200,12 +218,13 @@ def functions(scope: Scope, top: int) -> Code:
                 max(sorted(spent), key=spent.__getitem__, default=None),
             )
         )
-    notes = []
+    note = None
     if not any(row["name"] for row in rows):
         found = _operators(steady) if rows else []
-        notes = [f"The run has no Python stacks, so these are its operators. {STACKS_ADVICE}" if rows else NO_PATHS]
+        no_stacks = Note("no_stacks", f"The run has no Python stacks, so these are its operators. {STACKS_ADVICE}")
+        note = no_stacks if rows else NO_PATHS
     found = [each for each in _costliest(found, cost) if each.host_ns or each.device_ns]
-    return Code(found[:top], _phases(rows), steady.step_ns if steady.has_steps else None, notes)
+    return Code(found[:top], _phases(rows), steady.step_ns if steady.has_steps else None, **noted(note))
 
 
 def _operators(steady: Steady) -> list[CodeTime]:

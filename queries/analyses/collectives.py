@@ -1,14 +1,16 @@
 """Collectives, matched across ranks by group and order. No two hosts' clocks are compared."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import sqlalchemy as sa
 
 from profdb.db.tables import efficiency
+from profdb.db.units import duration
 from profdb.db.views import VIEWS
 from profdb.queries.causes import Cause, Explainer
+from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Row, Scope, grouped, mean
 
@@ -52,6 +54,17 @@ class Collectives(Tabular):
     """The most time first."""
     late: LateRank | None
     notes: list[str]
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        opening = []
+        if late := self.late:
+            opening.append(
+                f"Rank {late.rank} comes last to {late.calls_percent:.0f}% of the calls, "
+                f"and another waits {duration(late.wait_ns)} a step for it."
+            )
+            opening += [f"  {' '.join(cause.lines(most=1))}" for cause in late.doing]
+        return Layout(opening, [table("collectives", "Collectives, per step and rank", self.collectives)], self.notes)
 
 
 def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False) -> Collectives:
@@ -63,8 +76,11 @@ def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False
     if sampled:
         count, query = len({step for _, step in steps}), query.where(_CALL.step.in_(sampled))
         notes.append(
-            f"These are {len(sampled):,} of its {count:,} steps, evenly spread. "
-            "`profdb collectives --all-steps` reads all."
+            Note(
+                "sampled_steps",
+                f"These are {len(sampled):,} of its {count:,} steps, evenly spread. "
+                "`profdb collectives --all-steps` reads all.",
+            )
         )
         steps = {key for key in steps if key[1] in sampled}
     rows = scope.rows(query.order_by(_CALL.source_id, _CALL.seq))
@@ -73,9 +89,8 @@ def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False
     _note_late_ranks(rows)
     shown = [row for row in rows if scope.rank in (None, row["rank"])]
     if not shown:
-        return Collectives(
-            [], None, ["The run has no collectives on a timeline. `profdb cluster` shows Ascend's tables of them."]
-        )
+        none = "The run has no collectives on a timeline. `profdb cluster` shows Ascend's tables of them."
+        return Collectives([], None, **noted(Note("no_collectives", none)))
     sources = {row["source_id"] for row in shown}
     count = sum(source_id in sources for source_id, _ in steps)
     found = []
@@ -88,7 +103,7 @@ def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False
         name, group, ranks, size = key
         found.append(Collective(name, group, ranks, size, *times, bus_bandwidth(calls), blamed[0] if blamed else None))
     found.sort(key=lambda each: (-round(each.time_ns), each.collective, each.size_bytes or 0))
-    return Collectives(found[:top], _late(everyone, rows, len(steps)), notes + _notes(rows))
+    return Collectives(found[:top], _late(everyone, rows, len(steps)), **noted(*notes, *_notes(rows)))
 
 
 def some_steps(scope: Scope) -> set[int] | None:
@@ -154,18 +169,26 @@ def _late(scope: Scope, rows: list[Row], rank_steps: int) -> LateRank | None:
     return LateRank(rank, 100 * fmean(row["late_rank"] == rank for row in own), wait_ns, doing)
 
 
-def _notes(rows: list[Row]) -> list[str]:
+def _notes(rows: list[Row]) -> list[Note]:
     notes = []
     if len({row["rank"] for row in rows}) < 2:
-        notes.append("With one rank, waiting cannot be told from moving data, so the bandwidth may be too low.")
+        notes.append(
+            Note("one_rank", "With one rank, waiting cannot be told from moving data, so the bandwidth may be too low.")
+        )
     elif unmatched := sum(row["wait_ns"] is None for row in rows):
         notes.append(
-            f"{unmatched:,} of {len(rows):,} calls have no match on another rank, so their waiting is unknown."
+            Note(
+                "unmatched_calls",
+                f"{unmatched:,} of {len(rows):,} calls have no match on another rank, so their waiting is unknown.",
+            )
         )
     if any(row["wait_ns"] is not None and row["group_name"] is None and row["group_size"] is None for row in rows):
-        notes.append("The files do not name the groups, so all ranks are taken to be one.")
+        notes.append(Note("unnamed_groups", "The files do not name the groups, so all ranks are taken to be one."))
     if any(row["size_bytes"] is None or row["group_size"] is None for row in rows):
         notes.append(
-            "Bandwidth needs a call's size and its group's. Recent PyTorch records both with `record_shapes=True`."
+            Note(
+                "no_sizes",
+                "Bandwidth needs a call's size and its group's. Recent PyTorch records both with `record_shapes=True`.",
+            )
         )
     return notes

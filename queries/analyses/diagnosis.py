@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from profdb.db.tables import details
-from profdb.queries.analyses.findings import Finding, state
+from profdb.queries.analyses.findings import Finding, Findings, state
 from profdb.queries.analyses.findings.code import InCode
 from profdb.queries.analyses.findings.gains import with_gains
 from profdb.queries.analyses.findings.time import StepTime
@@ -15,7 +15,7 @@ _NO_TIMELINE = (
 )
 
 
-def diagnose(scope: Scope) -> list[Finding]:
+def diagnose(scope: Scope) -> Findings:
     """Wrong numbers first, then the most time to gain, then the rest."""
     found = [finding for check in _OF_STATE for finding in check(scope)]
     has_timeline = False
@@ -42,9 +42,8 @@ def diagnose(scope: Scope) -> list[Finding]:
         found.append(
             _not_examined(_NO_TIMELINE + also, "Ingest the profiler's trace too. `profdb search RUN` has the totals.")
         )
-    return sorted(
-        found, key=lambda f: (f.code != "not_finite", -_gain_percent(f), f.code != "slow_rank", -(f.at_stake_ns or 0))
-    )
+    found.sort(key=lambda f: (f.code != "not_finite", -_gain_percent(f), f.code != "slow_rank", -(f.at_stake_ns or 0)))
+    return Findings(found)
 
 
 def _gain_percent(finding: Finding) -> float:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from profdb.db.errors import UsageError
-from profdb.queries.analyses.code import NO_PATHS
+from profdb.queries.analyses.steady import NO_PATHS
 from profdb.queries.causes import Explainer, trees
 from profdb.queries.causes.matching import Matching, Pair, without_instance
 from profdb.queries.causes.trees import Node
+from profdb.queries.layout import Note, noted
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Scope, grouped
 
@@ -38,6 +39,7 @@ class Flame(Tabular):
     side: str
     rank: int | None = None
     notes: list[str] = field(default_factory=list)
+    coded_notes: list[Note] = field(default_factory=list)
 
 
 def flame(scope: Scope, side: str | None, base: Scope | None) -> Flame:
@@ -48,8 +50,10 @@ def flame(scope: Scope, side: str | None, base: Scope | None) -> Flame:
         pair for pair in Explainer(scope.connection, ids, scope.phase).pairs(*ids) if scope.rank in (None, pair[1].rank)
     ]
     if not pairs:
-        note = "The two have no code paths that can be compared: one lacks steps, or a timeline." if base else NO_PATHS
-        return Flame([], side or "host", notes=[note])
+        unlike = Note(
+            "not_comparable", "The two have no code paths that can be compared: one lacks steps, or a timeline."
+        )
+        return Flame([], side or "host", **noted(unlike if base else NO_PATHS))
     old, new = max(pairs, key=lambda pair: (abs(pair[1].step_ns - pair[0].step_ns), -pair[1].rank))
     tree = trees.load(scope.connection, new)
     matching = Matching(trees.load(scope.connection, old) if base else tree, tree)

@@ -1,12 +1,14 @@
 """Why the device is idle. Every figure is a mean for one step and one device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
 from profdb.db.tables import efficiency, rollups
-from profdb.queries.analyses.code import FRAME, FUNCTION, OPERATOR, STACKS_ADVICE, Steady
+from profdb.db.units import duration
+from profdb.queries.analyses.steady import FRAME, FUNCTION, OPERATOR, STACKS_ADVICE, Steady
 from profdb.queries.causes.cause import place_in_words
+from profdb.queries.layout import Layout, Note, function_label, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import SOURCE, Scope, by_id, grouped, percent
 
@@ -70,6 +72,24 @@ class Idle(Tabular):
     span_ns: float | None
     """The step's time; without steps, from the first work to the last."""
     notes: list[str]
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        opening = []
+        if self.idle_ns is not None and self.span_ns:
+            share = 100 * self.idle_ns / self.span_ns
+            opening = [f"The device is idle for {duration(self.idle_ns)} of {duration(self.span_ns)} ({share:.0f}%)."]
+        culprits, waits = (
+            "total_ns step_percent reason culprit function",
+            "idle_after_ns wait_ns calls operator function",
+        )
+        labels = {"function": function_label, "operator": lambda row: row["operator"] or row["call"]}
+        tables = [
+            table("idle_causes", "Causes", self.causes),
+            table("culprits", "What the host did meanwhile", self.culprits, culprits, labels=labels),
+            table("synchronisations", "Synchronisations", self.synchronisations, waits, labels=labels),
+        ]
+        return Layout(opening, tables, self.notes)
 
 
 def idle(scope: Scope, top: int | None = None) -> Idle:
@@ -77,9 +97,8 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
     steps = scope.all(split, scope.counted(split), split.c.split_devices > 0)
     steps = [row for row in steps if row["step"] is not None] or steps
     if not steps:
-        return Idle(
-            [], [], [], None, None, ["No device work was recorded. Add the device to the profiler's activities."]
-        )
+        note = Note("no_device", "No device work was recorded. Add the device to the profiler's activities.")
+        return Idle([], [], [], None, None, **noted(note))
     devices = sum(row["split_devices"] for row in steps)
     span_ns, idle_ns = (
         sum(row[name] * row["split_devices"] for row in steps) / devices for name in ("split_ns", "split_idle_ns")
@@ -106,11 +125,13 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
     causes.sort(key=lambda each: (-each.total_ns, each.cause))
     notes = []
     if causes and causes[0].cause == "unknown":
-        notes.append("The run has no launches, so it does not tell why. Record the host's activity as well.")
+        notes.append(
+            Note("no_launches", "The run has no launches, so it does not tell why. Record the host's activity as well.")
+        )
     elif any(c.cause in ("host", "input") for c in culprits) and not any(c.function for c in culprits):
-        notes.append(f"The run has no Python stacks to name your function. {STACKS_ADVICE}")
+        notes.append(Note("no_stacks", f"The run has no Python stacks to name your function. {STACKS_ADVICE}"))
     waits = _synchronisations(scope) if scope.step is None else []
-    return Idle(culprits[:top], causes, waits[:top], idle_ns, span_ns, notes)
+    return Idle(culprits[:top], causes, waits[:top], idle_ns, span_ns, **noted(*notes))
 
 
 def _synchronisations(scope: Scope) -> list[Synchronisation]:

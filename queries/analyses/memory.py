@@ -7,7 +7,9 @@ import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.tables import code, details, efficiency
+from profdb.db.units import size, sparkline
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
@@ -92,6 +94,33 @@ class Memory(Tabular):
     """Alive at the node that was asked for, the largest first."""
     holders: list[Holder] = field(default_factory=list)
     """Who holds each rank's peak, the largest first. They add up to it."""
+
+    def layout(self) -> Layout:
+        opening = []
+        for (rank, graph), points in grouped(self.curve, lambda point: (point.rank, point.graph_id)).items():
+            peak = max(points, key=lambda point: point.used_bytes or 0)
+            where = "over time" if graph is None else f"graph {graph}, at most at node {peak.node} ({peak.name})"
+            opening.append(f"Rank {rank}, {where}: {size(peak.used_bytes or 0)}")
+            opening.append(f"  {sparkline([point.used_bytes or 0 for point in points], pick=max)}")
+        tables = [
+            table("memory", "Peak", self.ranks, headings={"used_percent": "of the capacity"}),
+            table("components", "Components", self.components, most=20),
+            table(
+                "holders",
+                "Who holds the peak",
+                self.holders,
+                "rank size_bytes peak_percent phase operator module tensors",
+                headings={"peak_percent": "of the peak"},
+                labels={"operator": _holder_label},
+                most=20,
+            ),
+            table("alive", "Tensors alive at that node", self.tensors),
+        ]
+        return Layout(opening, tables, lacking=None if self.ranks or self.curve else "memory profile")
+
+
+def _holder_label(row: Row) -> str:
+    return str(row["operator"] or ("(outside any call)" if row["tensors"] else "(before the capture)"))
 
 
 def memory(scope: Scope, graph: int | None = None, node: int | None = None) -> Memory:

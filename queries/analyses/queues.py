@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from profdb.db.tables import details
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.rows import parsed
 from profdb.queries.scope import (
@@ -67,6 +68,11 @@ class Bottleneck:
     operator: str | None
     """In the pipeline, the operator whose input waits while its output is empty."""
 
+    def __str__(self) -> str:
+        words = {"data_process": "the pipeline is too slow", "data_transmission": "the copy to the device is too slow"}
+        place = f", at {self.operator}" if self.operator else ""
+        return f"Rank {self.rank}: {words.get(self.stage or '', 'input keeps up')}{place}."
+
 
 @dataclass(frozen=True)
 class Queues(Tabular):
@@ -76,6 +82,22 @@ class Queues(Tabular):
     cpu: list[CpuUse]
     cpu_steps: dict[int, list[int | None]]
     """For each rank, the step of each CPU sample."""
+
+    def layout(self) -> Layout:
+        tables = [
+            table("queues", "Input queues", self.queues),
+            table(
+                "pipeline",
+                "Input pipeline",
+                self.pipeline,
+                "rank op_id op_type workers queue_use_percent queue_capacity",
+                headings={"op_type": "operator", "queue_use_percent": "output queue in use"},
+                indented="op_type",
+            ),
+            table("cpu", "CPU use", self.cpu, "rank scope op_id metric mean"),
+        ]
+        none = "minddata queues. For PyTorch's data loader, see `profdb breakdown`"
+        return Layout(list(map(str, self.bottlenecks)), tables, lacking=None if any(of.rows for of in tables) else none)
 
 
 def queues(scope: Scope, first_step: int | None = None, last_step: int | None = None) -> Queues:

@@ -1,22 +1,23 @@
 """How near operators come to their device's arithmetic and memory. Figures are means for one step of one rank."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError
+from profdb.db.meanings.names import Names, op_key
 from profdb.db.tables import code, details, efficiency, rollups
+from profdb.db.units import arithmetic
 from profdb.db.words import some
-from profdb.queries.analyses.code import NO_PATHS, Steady
 from profdb.queries.analyses.devices import Device, Devices
+from profdb.queries.analyses.steady import NO_PATHS, Steady
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import SOURCE, Row, Scope, grouped, once, percent
 
 MATRIX_FAMILIES = ("gemm", "conv", "attention")
-_MATRIX_NAME = re.compile(r"gemm|matmul|mm\b|conv(?!ert)|attention|attn|mha|moe|nvjet|cijk_|xmma", re.IGNORECASE)
 _ELSEWHERE = ("communication", "transfer")
 _COST = efficiency.op_cost.c
 
@@ -62,18 +63,50 @@ class Roofline(Tabular):
     notes: list[str]
     is_partial: bool = False
     """Some matrix operators have no cost, so the rate and the utilisation are lower bounds."""
+    coded_notes: list[Note] = field(default_factory=list)
+
+    def layout(self) -> Layout:
+        opening = []
+        if self.flops_per_s:
+            share, least = self.flop_utilization_percent, "at least " if self.is_partial else ""
+            of_peak = "" if share is None else f": {share:.1f}% of the peak of {self.device}"
+            opening.append(
+                f"Over the whole step, matrix operators reach {least}{arithmetic(self.flops_per_s)}{of_peak}."
+            )
+        if self.modelled_percent is not None:
+            opening.append(f"{self.modelled_percent:.0f}% of the computing time is in operators whose cost is known.")
+        figures = "time_ns excess_ns limit limit_percent flops_per_s bytes_per_s"
+        headings = {"excess_ns": "above the limit", "limit_percent": "of the limit"}
+        tables = [
+            table(
+                "roofline",
+                "Operators, by their time above the limit",
+                self.operators,
+                f"name {figures} shapes",
+                headings=headings,
+            ),
+            table(
+                "module_roofline",
+                "Modules, without their children",
+                self.modules,
+                f"name {figures}",
+                headings=headings,
+                labels={"name": lambda row: "/".join((row["name"] or "").split("/")[-2:])},
+            ),
+        ]
+        return Layout(opening, tables, self.notes)
 
 
 def roofline(scope: Scope, top: int | None = None, device: str | None = None) -> Roofline:
-    steady, table = Steady(scope), Devices()
-    if device and not table.named(device):
+    steady, peaks, names = Steady(scope), Devices(), Names()
+    if device and not peaks.named(device):
         raise NotFoundError(f"No entry of the table of devices matches {device[:80]!r}. Add one to profdb.toml.")
     rows = [dict(row) for row in _costs(scope)]
     if not rows:
-        return Roofline([], [], None, {}, None, None, None, None, [NO_PATHS])
+        return Roofline([], [], None, {}, None, None, None, None, **noted(NO_PATHS))
     on_device = any(row["on_device"] for row in rows)
     for row in rows:
-        _limit(row, table.named(device or row["device_model"]) if on_device or device else None)
+        _limit(row, peaks.named(device or row["device_model"]) if on_device or device else None)
     computing = [row for row in rows if row["family"] not in _ELSEWHERE]
     modelled = [row for row in computing if row["flops"] is not None or row["bytes"] is not None]
     operators = [
@@ -85,9 +118,9 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
         for own in grouped((row for row in modelled if row["module"]), lambda row: pattern(row["module"])).values()
     ]
     models = sorted({device or row["device_model"] or "" for row in rows})
-    known = table.named(models[0]) if len(models) == 1 and (on_device or device) else None
+    known = peaks.named(models[0]) if len(models) == 1 and (on_device or device) else None
     matrix = [row for row in modelled if row["family"] in MATRIX_FAMILIES and row["phase"] != "recompute"]
-    missed_ns = sum(row["ns"] for row in computing if row["flops"] is None and _MATRIX_NAME.search(row["name"]))
+    missed_ns = sum(row["ns"] for row in computing if row["flops"] is None and names.means("matrix", row["name"]))
     if missed_ns > sum(row["ns"] for row in matrix):
         matrix = []
     split = rollups.step_breakdown
@@ -104,8 +137,8 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
         1e9 * sum(row["flops"] for row in matrix) / whole_ns if matrix and whole_ns else None,
         percent(sum(row["compute_ns"] for row in matrix), whole_ns) if has_peaks else None,
         share,
-        _notes(rows, share, [model for model in models if not table.named(model)], on_device=on_device),
-        bool(matrix and missed_ns),
+        is_partial=bool(matrix and missed_ns),
+        **noted(*_notes(rows, share, [model for model in models if not peaks.named(model)], on_device=on_device)),
     )
 
 
@@ -131,13 +164,11 @@ def _costs(scope: Scope) -> list[Row]:
 
 def _stated_flops(scope: Scope) -> dict[tuple[str | None, str, bool], float]:
     """MindSpore's table of FLOPs for one call. Operators that share a module and a key count with their mean."""
-    found = []
+    found, names = [], Names()
     for row in scope.all(details.flops, details.flops.c.name.is_not(None), details.flops.c.mflops > 0):
         *scopes, name = row["name"].split("/")
-        module = "/".join(
-            part for part in scopes if part not in ("Default", "Gradients") and not part.startswith("grad")
-        )
-        found.append(((module or None, name.partition("-op")[0], "Gradients" in scopes), 1e6 * row["mflops"]))
+        module = "/".join(p for p in scopes if not (names.means("no_scope", p) or names.means("gradient_scope", p)))
+        found.append(((module or None, op_key(name), names.means("backward_scope", row["name"])), 1e6 * row["mflops"]))
     return {key: sum(flops for _, flops in of) / len(of) for key, of in grouped(found, lambda pair: pair[0]).items()}
 
 
@@ -180,19 +211,29 @@ def _ranked(roofs: list[Roof]) -> list[Roof]:
     )
 
 
-def _notes(rows: list[Row], share: float | None, unknown: list[str], *, on_device: bool) -> list[str]:
+def _notes(rows: list[Row], share: float | None, unknown: list[str], *, on_device: bool) -> list[Note]:
     notes = []
     if not share and not any(row["shapes"] for row in rows):
-        return ["The run has no input shapes, so no operator has a cost. Profile with `record_shapes=True`."]
+        return [
+            Note(
+                "no_shapes",
+                "The run has no input shapes, so no operator has a cost. Profile with `record_shapes=True`.",
+            )
+        ]
     if not on_device:
-        notes.append("No device work was recorded, so these are the host's times.")
+        notes.append(Note("no_device", "No device work was recorded, so these are the host's times."))
     elif unknown:
         named = f"The peaks of {some(unknown)} are unknown" if all(unknown) else "The files do not name the device"
-        notes.append(f"{named}, so there are no percentages. Add it to [[devices]] in profdb.toml, or give --device.")
+        notes.append(
+            Note(
+                "unknown_device",
+                f"{named}, so there are no percentages. Add it to [[devices]] in profdb.toml, or give --device.",
+            )
+        )
     others = sorted((row for row in rows if row["family"] == "other"), key=lambda row: (-row["ns"], row["name"]))
     if others and (share or 0) < 90:
         names = list(dict.fromkeys(row["name"][:50] for row in others))
-        notes.append(f"Without a model, or recorded without all their inputs: {some(names)}.")
+        notes.append(Note("no_cost_model", f"Without a model, or recorded without all their inputs: {some(names)}."))
     return notes
 
 

@@ -1,11 +1,12 @@
 """How long each step took, and its phases."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.meanings.names import collective_in
 from profdb.db.tables import details, rollups
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
@@ -24,8 +25,6 @@ _TIMES = {
     "communication": "communication_ns",
     "mark": "dur_ns",
 }
-# A step trace's collectives are all-reduces unless their name says otherwise.
-_OTHER_COLLECTIVE = re.compile(r"Send|Receive|AllGather|ReduceScatter|Broadcast|AllToAll", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,28 @@ class Steps(Tabular):
     averages: list[StepTimes]
     """For each rank and phase, without the first step and cut-off ones."""
 
+    def layout(self) -> Layout:
+        times = [name for name in _TIMES if any(getattr(step, name) for step in self.steps)]
+        if all(step.mark == step.total for step in self.steps) and "mark" in times:
+            times.remove("mark")
+        origin = "origin" if any(step.origin != "mark" for step in self.steps) else ""
+        options: dict[str, Any] = {
+            "units": dict.fromkeys(times, self.unit),
+            "headings": {"fp_and_bp": "forward and backward", "iteration_interval": "between steps"},
+        }
+        tables = [
+            table("steps", "Each step", self.steps, f"rank step status phase {origin} {' '.join(times)}", **options),
+            table(
+                "averages",
+                "The mean, without warm-up and cut-off steps",
+                self.averages if len(self.steps) > 1 else [],
+                f"rank phase {' '.join(times)}",
+                **options,
+            ),
+        ]
+        none = "steps: it has no marks, and repeats nothing. At ingest, --step-marker says which slices they are"
+        return Layout([], tables, lacking=None if self.steps else none)
+
 
 def steps(scope: Scope, unit: str = "ms") -> Steps:
     if unit not in ("ms", "cycles"):
@@ -68,7 +89,8 @@ def steps(scope: Scope, unit: str = "ms") -> Steps:
     for key, found in grouped(
         scope.all(details.step_collective, scope.at_step(details.step_collective)), _step_of
     ).items():
-        reduces = [row for row in found if not _OTHER_COLLECTIVE.search(row["name"].rpartition("/")[2])]
+        # A step trace's collectives are all-reduces unless their name says otherwise.
+        reduces = [row for row in found if collective_in(row["name"]) in (None, "all_reduce")]
         traffic[key] = {"communication_ns": _union(found), "all_reduce_ns": _union(reduces)}
 
     def times(row: Row) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
 from profdb.db.tables import details
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
@@ -44,6 +45,15 @@ class Tensors(Tabular):
     first_by_rank: list[TensorHealth]
     tensors: list[TensorHealth]
     """Those that match, in order, up to the limit."""
+
+    def layout(self) -> Layout:
+        opening = []
+        if first := self.first:
+            opening.append(f"First NaN or infinity: {first.op_name}:{first.output_slot} on rank {first.rank}.")
+        unchecked = f", and of {self.unchecked} the dump does not tell" if self.unchecked else ""
+        opening.append(f"{self.not_finite} of {self.dumped} dumped tensors are not finite{unchecked}.")
+        first_ones = table("first_tensors", "The first on each rank", self.first_by_rank)
+        return Layout(opening, [first_ones, table("bad_tensors", "Tensors", self.tensors)])
 
 
 def tensors(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import sqlalchemy as sa
 
 from profdb.db.tables import details, events
+from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     OP,
@@ -30,6 +31,17 @@ class Flops(Tabular):
     operators: list[FlopsCount]
     """The most arithmetic first."""
 
+    def layout(self) -> Layout:
+        shown = table(
+            "flops",
+            "FLOPs, as the files state them",
+            [*self.ranks, *self.operators],
+            headings={"mflops": "MFLOPs", "gflops_per_s": "GFLOP/s", "utilization_percent": "utilisation"},
+            labels={"name": lambda row: row["name"] or "(the whole model)"},
+            most=20 + len(self.ranks),
+        )
+        return Layout([], [shown], lacking=None if shown.rows else "FLOPs counts")
+
 
 def flops(scope: Scope) -> Flops:
     counts = [FlopsCount(*(row[field.name] for field in fields(FlopsCount))) for row in scope.all(details.flops)]
@@ -51,6 +63,9 @@ class KindSummary:
 @dataclass(frozen=True)
 class TimelineSummary(Tabular):
     kinds: list[KindSummary]
+
+    def layout(self) -> Layout:
+        return Layout([], [table("kinds", "Slices by kind", self.kinds)], lacking=None if self.kinds else "slices")
 
 
 def timeline_summary(scope: Scope) -> TimelineSummary:

@@ -12,6 +12,7 @@ from profdb.queries.causes.cause import Cause, WorkChange
 from profdb.queries.causes.matching import Matching
 from profdb.queries.causes.speed import Speed
 from profdb.queries.causes.trees import Spread, Work
+from profdb.queries.layout import Note
 from profdb.queries.scope import SOURCE, grouped
 
 __all__ = ["Cause", "Explainer", "Explanation", "WorkChange"]
@@ -25,7 +26,7 @@ class Explanation:
     causes: list[Cause] = field(default_factory=list)
     added_share: float = 0
     """The time of the changed work, as a part of the step that the old work would have taken; on the worst rank."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def of_work(self) -> list[Cause]:
@@ -53,10 +54,10 @@ class Explainer:
     def explain(self, base_id: int, new_id: int) -> Explanation:
         pairs = self.pairs(base_id, new_id)
         if not pairs:
-            both = base_id in self.works and new_id in self.works
-            return Explanation(
-                notes=["One run has steps and the other has none, so their work is not compared."] * both
+            unlike = Note(
+                "steps_on_one_side", "One run has steps and the other has none, so their work is not compared."
             )
+            return Explanation(notes=[unlike] if base_id in self.works and new_id in self.works else [])
         # Ranks whose work differs go first, one of each sort; then those whose step grew most beside the others'.
         pairs.sort(
             key=lambda pair: (not self._may_differ(*pair), -abs(pair[1].step_ns - pair[0].step_ns), pair[1].rank)
@@ -67,7 +68,7 @@ class Explainer:
         notes = list(dict.fromkeys(note for each in found for note in each.notes))
         if len(chosen) < len(pairs):
             ranks = ", ".join(map(str, sorted(new.rank for _, new in chosen)))
-            notes.append(f"The causes are those of ranks {ranks}, of {len(pairs)} ranks.")
+            notes.append(Note("some_ranks", f"The causes are those of ranks {ranks}, of {len(pairs)} ranks."))
         causes = _over_ranks([cause for each in found for cause in each.causes], len(chosen))
         return Explanation(causes, max(each.added_share for each in found), notes)
 
@@ -86,9 +87,8 @@ class Explainer:
         of_work = work.causes(changed, speed)
         causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *speed.causes())])
         added = sum(cause.change_ns for cause in of_work)
-        notes = [f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."] * bool(
-            matching.left_out
-        )
+        left_out = f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."
+        notes = [Note("recorded_on_one_side", left_out)] if matching.left_out else []
         return Explanation(causes, added / (base.step_ns * speed.factor) if base.step_ns else 0, notes)
 
     def _may_differ(self, base: Work, new: Work) -> bool:

@@ -6,13 +6,14 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.columns import numbered
+from profdb.db.meanings.kinds import HOST_KINDS
 from profdb.db.tables import events
 from profdb.db.units import duration
 from profdb.db.words import STALE
-from profdb.ingest.reader.kinds import HOST_KINDS
 from profdb.queries import runs
 from profdb.queries.analyses import memory
 from profdb.queries.causes import Cause, Explainer
+from profdb.queries.layout import Note
 from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
 from profdb.queries.scope import (
@@ -79,6 +80,7 @@ class Comparison(Tabular):
     """The new run's, if it is another than the base's."""
     efficiency: list[Difference] = field(default_factory=list)
     """Idle time by cause, FLOP utilisation and bus bandwidth, where both runs have them."""
+    coded_notes: list[Note] = field(default_factory=list)
 
     @property
     def headline(self) -> str:
@@ -130,13 +132,20 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
     run_noise, notes = history.run_noise(connection, described[0]), _warnings(described)
 
     if not phase and len(phases := sorted({name for scope in scopes for name in scope.phases()})) > 1:
-        notes.append(f"This compares {phases[0]} steps where a run has them. --phase {phases[1]} compares the others.")
+        notes.append(
+            Note(
+                "other_phase",
+                f"This compares {phases[0]} steps where a run has them. --phase {phases[1]} compares the others.",
+            )
+        )
 
     by_launcher = any(d.what == "device" for d in unlike) and all(
         any(any(s.launchers) for s in p.series) for p in (before, after)
     )
     if by_launcher:
-        notes.append("The devices differ, so kernels are matched by the operator that launched them.")
+        notes.append(
+            Note("devices_differ", "The devices differ, so kernels are matched by the operator that launched them.")
+        )
     old, current = _measured(before, by_launcher), _measured(after, by_launcher)
     shared = sorted(old.keys() & current.keys())
     noise = _Noise(run_noise, _NEGLIGIBLE_OF_STEP * float(before.steps.mean()) if len(before.steps) else 0)
@@ -146,7 +155,10 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
     roles = {key: op.role for side in (old, current) for group in shared for key, op in side[group].items()}
     per_step = {kind for kind, basis in shared if basis == "step"}
     notes += [
-        f"{kind} is compared by {'mean call' if b == 'call' else 'whole capture'}, for want of steps."
+        Note(
+            "not_by_step",
+            f"{kind} is compared by {'mean call' if b == 'call' else 'whole capture'}, for want of steps.",
+        )
         for kind, b in shared
         if b != "step"
     ]
@@ -159,19 +171,27 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
         if step.low_ns is None:
             counts = f"{len(before.steps)} and {len(after.steps)}"
             notes.append(
-                f"With {counts} steps there are too few samples to tell a change from noise; 3 each are needed."
+                Note(
+                    "too_few_steps",
+                    f"With {counts} steps there are too few samples to tell a change from noise; 3 each are needed.",
+                )
             )
         timed = [change for change in changes if change.kind in per_step]
         parts = _parts(step, before, after, timed, roles, noise)
     else:
-        notes.append("There is no step time to compare, since a run has no steps. --step-marker names them at ingest.")
+        notes.append(
+            Note(
+                "no_steps",
+                "There is no step time to compare, since a run has no steps. --step-marker names them at ingest.",
+            )
+        )
     explained = {(part.kind, part.name) for part in parts}
     why = Explainer(connection, [base.id, new.id], phase).explain(base.id, new.id)
     return Comparison(
         base.name,
         new.name,
         unlike,
-        notes + why.notes,
+        [note.text for note in (*notes, *why.notes)],
         step,
         _largest_first(parts),
         _largest_first([change for change in changes if (change.kind, change.name) not in explained]),
@@ -180,6 +200,7 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
         why.causes,
         described[1].commit_sha if described[0].commit_sha != described[1].commit_sha else None,
         [] if phase else _efficiency(connection, base.id, new.id),
+        notes + why.notes,
     )
 
 
@@ -203,12 +224,11 @@ def _efficiency(connection: sa.Connection, *ids: int) -> list[Difference]:
     ]
 
 
-def _warnings(described: list[runs.Run]) -> list[str]:
-    notes = [f"{run.run} is incomplete." for run in described if run.status != "complete"]
-    notes += [f"{run.run} is stale. {STALE[run.stale]}" for run in described if run.stale]
-    return notes + [
-        f"{run.run} lost input at ingest, so its totals may be low." for run in described if run.damaged_sources
-    ]
+def _warnings(described: list[runs.Run]) -> list[Note]:
+    notes = [Note("incomplete", f"{run.run} is incomplete.") for run in described if run.status != "complete"]
+    notes += [Note("stale", f"{run.run} is stale. {STALE[run.stale]}") for run in described if run.stale]
+    damaged = (run.run for run in described if run.damaged_sources)
+    return notes + [Note("lost_input", f"{name} lost input at ingest, so its totals may be low.") for name in damaged]
 
 
 def _measured(run: Profile, by_launcher: bool) -> _Measured:

@@ -9,9 +9,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.meanings.kinds import HOST_KINDS, kind_of
 from profdb.db.names import check_text
 from profdb.db.tables import rollups, runs
-from profdb.ingest.reader.kinds import HOST_KINDS, kind_of
 from profdb.queries.causes import Cause, Explainer
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, RunFilter, list_runs

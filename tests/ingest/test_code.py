@@ -4,7 +4,8 @@ import pytest
 from inputs import everything, problems, rows, span, trace, value, write
 from programs import Program, training
 
-from profdb.ingest.rollup import buckets, paths
+from profdb.ingest.rollup.code import paths
+from profdb.ingest.rollup.tree import sorting
 
 
 def test_backward_time_goes_to_the_forward_module(db, tmp_path):
@@ -141,7 +142,7 @@ def test_recursion_is_folded_and_a_deep_stack_is_cut_without_losing_time(lite, t
 def test_the_sums_do_not_depend_on_where_the_buckets_are_cut(lite, tmp_path, monkeypatch):
     path = training(steps=40, lengths=(128, 96, 200)).save(tmp_path / "t.json")
     lite.ingest(path, run="whole", jobs=1)
-    monkeypatch.setattr(buckets, "BUCKET_SLICES", 512)
+    monkeypatch.setattr(sorting, "BUCKET_SLICES", 512)
     lite.ingest(path, run="cut", jobs=1)
     views = ("v_module_stat", "v_phase", "v_code_path", "v_idle", "v_op_cost")
     whole, cut = (everything(lite, run, views=views) for run in ("whole", "cut"))

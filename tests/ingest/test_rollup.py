@@ -4,9 +4,10 @@ import random
 import pytest
 from inputs import everything, launch, problems, rows, span, step, trace
 
-from profdb.ingest.reader.names import op_key
+from profdb.db.meanings.names import op_key
 from profdb.ingest.reader.recording import Recording
-from profdb.ingest.rollup import buckets, statistics
+from profdb.ingest.rollup.sums import operators
+from profdb.ingest.rollup.tree import sorting
 from profdb.samples.pytorch import Job, write_trace
 
 
@@ -14,8 +15,8 @@ from profdb.samples.pytorch import Job, write_trace
 def tiny_buckets(monkeypatch):
     def shrink():
         monkeypatch.setattr(Recording, "SAMPLE_EVERY", 1)
-        monkeypatch.setattr(buckets, "BUCKET_SLICES", 13)
-        monkeypatch.setattr(statistics, "_DURATIONS_IN_MEMORY", 40)
+        monkeypatch.setattr(sorting, "BUCKET_SLICES", 13)
+        monkeypatch.setattr(operators, "_DURATIONS_IN_MEMORY", 40)
 
     return shrink
 

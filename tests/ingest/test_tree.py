@@ -4,7 +4,7 @@ import pytest
 from inputs import launch, rows, span, trace
 
 from profdb.ingest.reader import Recording
-from profdb.ingest.rollup import buckets
+from profdb.ingest.rollup.tree import sorting
 
 FAMILY = "select c.name, p.name, c.depth from v_slice c left join v_slice p on p.id = c.parent_id"
 
@@ -31,7 +31,7 @@ def test_device_work_continues_its_launchs_stack(db, tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_known_tree_comes_back_across_buckets(lite, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(Recording, "SAMPLE_EVERY", 1)
-    monkeypatch.setattr(buckets, "BUCKET_SLICES", 7)
+    monkeypatch.setattr(sorting, "BUCKET_SLICES", 7)
     chance, events, expected, own = random.Random(seed), [], set(), {}
 
     def call(start, parent, depth, tid):

@@ -10,7 +10,7 @@ from profdb import text
 from profdb.web.pages import pictures, rendering
 from profdb.web.pages.forms import Fields
 from profdb.web.pages.links import Links, link
-from profdb.web.pages.tables import Table, table
+from profdb.web.pages.tables import table
 from profdb.web.replies import Db
 
 router = APIRouter()
@@ -108,11 +108,11 @@ def history_page(
             named="run",
             ways=lambda row: {"run": link("/run", run=row["run"])},
         ),
-        "newest_operators": Table(
+        "newest_operators": table(
             operators,
-            ["name", "kind", "rank", "calls", "self_ns", "total_ns"],
-            _OPERATORS_PER_PAGE,
-            is_one_page=True,
+            "name kind rank calls self_ns total_ns",
+            size=_OPERATORS_PER_PAGE,
+            total=operators.total,
             named="name",
             ways=lambda row: (
                 links.history(operator=row["op_key"], kind=row["kind"]) | links.operator(row["name"], row["kind"])

@@ -57,8 +57,8 @@ def page(request: Request, template: str, tables: Mapping[str, Table], status: i
     if wanted := request.query_params.get("csv"):
         if wanted not in tables:
             raise profdb.NotFoundError(f"This page has the tables {', '.join(tables)}.")
-        name, rows = next((name, table.rows) for name, table in tables.items() if name == wanted)
-        return download(text.to_csv(rows.columns, rows.rows), f"{name}.csv", "text/csv; charset=utf-8")
+        name = next(name for name in tables if name == wanted)
+        return download(tables[name].as_csv(), f"{name}.csv", "text/csv; charset=utf-8")
 
     def here(**changes: Any) -> str:
         kept = {name: request.query_params.getlist(name) for name in request.query_params}

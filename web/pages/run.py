@@ -11,7 +11,7 @@ from profdb import wording
 from profdb.web.pages import rendering, run_devices, run_time
 from profdb.web.pages.links import Links
 from profdb.web.pages.story import Story
-from profdb.web.pages.tables import Table, table
+from profdb.web.pages.tables import table
 from profdb.web.replies import Db
 
 router = APIRouter()
@@ -105,11 +105,11 @@ def _operators(story: Story, part: str, kind: str, sort: str, ascending: bool) -
     rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort=sort, ascending=ascending)
     if sort == "total_ns" and rows.rows and all(row["total_ns"] is None for row in rows):
         rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort="avg_ns", ascending=ascending)
-    story.tables["operators"] = Table(
+    story.tables["operators"] = table(
         rows,
-        _OPERATOR_COLUMNS,
-        _OPERATORS_PER_PAGE,
-        is_one_page=True,
+        " ".join(_OPERATOR_COLUMNS),
+        size=_OPERATORS_PER_PAGE,
+        total=rows.total,
         named="name",
         ways=lambda row: story.links.operator(row["name"], row["kind"]),
         labels={"name": lambda row: row["name"] or "(unnamed)"},

@@ -1,12 +1,13 @@
 """What the sections of a run's page share, and what they leave for its template."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
 
 import profdb
+from profdb.showing import Layout
 from profdb.web.pages import rendering
 from profdb.web.pages.links import Links
 from profdb.web.pages.tables import Table
@@ -36,8 +37,17 @@ class Story:
     values: dict[str, Any] = field(default_factory=dict)
 
     def in_order(self, items: Sequence[T]) -> list[T]:
-        places = {rank: place for place, rank in enumerate(dict.fromkeys(self.first_ranks))}
-        return sorted(items, key=lambda item: places.get(item.rank, len(places)))
+        return sorted(items, key=lambda item: self._place(item.rank))
+
+    def _place(self, rank: int | None) -> int:
+        return self.first_ranks.index(rank) if rank in self.first_ranks else len(self.first_ranks)
+
+    def add(self, layout: Layout, **options: dict[str, Any]) -> Layout:
+        """Take a result's tables. `options` are those of `Table`, by the table's name."""
+        for declared in layout.tables:
+            rows = sorted(declared.rows, key=lambda row: self._place(row.get("rank")))
+            self.tables[declared.name] = Table(replace(declared, rows=rows), **options.get(declared.name, {}))
+        return layout
 
     def stored(self, table: str, view: str, size: int, filters: dict[str, Any], **order: Any) -> "profdb.Rows":
         """The page of a view that is asked for; for the table's CSV, all of it."""

@@ -1,13 +1,12 @@
 """Tables for pages. Each is paged, says how many rows it has, and gives all of them as CSV."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
-import profdb
-from profdb import text
+from profdb import showing, text
 from profdb.web.pages.links import Row, Ways
 
 _LONGEST_NAME = 90
@@ -43,37 +42,35 @@ class View:
 
 @dataclass
 class Table:
-    rows: "profdb.Rows"
-    only: Sequence[str] = ()
-    """The columns on the page."""
+    """A declared table, with what a page adds to it."""
+
+    declared: showing.Table
     size: int = 10
-    is_one_page: bool = False
-    """The database has done the paging."""
+    total: int | None = None
+    """Where the database has done the paging: how many rows there are in all."""
     named: str | None = None
     """The column that is a link."""
     ways: Callable[[Row], Ways] = lambda row: {}
-    labels: Mapping[str, Callable[[Row], str | None]] = field(default_factory=dict)
-    """For the columns that are not shown as their values."""
-    headings: Mapping[str, str] = field(default_factory=dict)
     style: Callable[[Row, str], str] = lambda row, column: ""
 
     def __bool__(self) -> bool:
-        return bool(self.rows.total)
+        return bool(self.total or self.declared.rows)
 
     def heading(self, column: str) -> str:
-        return self.headings.get(column) or text.heading(column).replace("_", " ")
+        return showing.heading_of(self.declared, column)
+
+    def as_csv(self) -> str:
+        rows = self.declared.rows
+        return text.to_csv(list(rows[0]) if rows else [], (list(row.values()) for row in rows))
 
     def view(self, page: int) -> View:
-        page = page if self.is_one_page else min(page, max(0, self.rows.total - 1) // self.size)
-        values = self.rows.rows if self.is_one_page else self.rows.rows[page * self.size :][: self.size]
-        shown = [dict(zip(self.rows.columns, row, strict=True)) for row in values]
-        words = {column: [self._words(row, column) for row in shown] for column in self.only or self.rows.columns}
+        declared, total = self.declared, len(self.declared.rows) if self.total is None else self.total
+        if self.total is None:
+            page = min(page, max(0, total - 1) // self.size)
+        shown = declared.rows[page * self.size :][: self.size] if self.total is None else declared.rows
+        words = {column: [showing.cell_text(declared, row, column) for row in shown] for column in declared.columns}
         words = {column: texts for column, texts in words.items() if any(texts) and column != "source_id"}
-        numeric = {
-            column
-            for column in words
-            if column not in self.labels and any(type(row[column]) in (int, float) for row in shown)
-        }
+        numeric = {column for column in words if showing.is_numeric(declared, column)}
         short = {
             column: shortened(texts, 10**6 if column in _PROSE else _LONGEST_NAME) for column, texts in words.items()
         }
@@ -81,32 +78,21 @@ class Table:
         def cell(place: int, row: Row, column: str) -> Cell:
             whole = words[column][place]
             styles = ["number" if column in numeric else "words" if len(whole) > 24 else "", self.style(row, column)]
-            styles += [whole.replace(" ", "-")] if column in _STYLED else []
-            return Cell(
-                short[column][whole], " ".join(filter(None, styles)), whole if short[column][whole] != whole else None
-            )
+            if column in _STYLED:
+                styles.append(whole.replace(" ", "-"))
+            if column == declared.indented:
+                styles.append(f"depth{min(row['depth'], 10)}")
+            cut = short[column][whole]
+            return Cell(cut, " ".join(filter(None, styles)), whole if cut != whole else None)
 
         lines = [Line(row, [cell(place, row, c) for c in words], self.ways(row)) for place, row in enumerate(shown)]
-        return View(list(words), numeric, lines, page * self.size, self.rows.total)
-
-    def _words(self, row: Row, column: str) -> str:
-        if column in self.labels:
-            return text.printable(self.labels[column](row) or "")
-        if self.rows.units.get(column) == "ms" and row[column] is not None:
-            return text.duration(row[column] * 1e6)
-        return text.printable(text.readable(column, row[column]))
+        return View(list(words), numeric, lines, page * self.size, total)
 
 
-def rows_of(items: Sequence[Any], units: Mapping[str, str] | None = None) -> "profdb.Rows":
-    """Dataclasses or dicts of one shape."""
-    rows = [{f.name: getattr(item, f.name) for f in fields(item)} if is_dataclass(item) else item for item in items]
-    return profdb.Rows(
-        list(rows[0]) if rows else [], [tuple(row.values()) for row in rows], len(rows), dict(units or {})
-    )
-
-
-def table(items: Sequence[Any], only: str = "", **options: Any) -> Table:
-    return Table(rows_of(items), only.split(), **options)
+def table(items: Iterable[Any], columns: str = "", headings: Mapping[str, str] = {}, **options: Any) -> Table:
+    """For rows that only a page shows."""
+    labels = options.pop("labels", {})
+    return Table(showing.table("", "", items, columns, headings=dict(headings), labels=labels), **options)
 
 
 def shortened(names: Iterable[str], length: int) -> dict[str, str]:

@@ -28,7 +28,6 @@ def read_timeline(source: Source, recording: Recording) -> None:
 def read_steps(source: Source, recording: Recording) -> None:
     Clock(source, recording)
     recording.steps = _iterations(source.files, recording.problems)
-    recording.facts.timed_as_version = 2 if "unknown_event" in recording.problems.found else 1
 
 
 def _iterations(files: list[InputFile], problems: Problems) -> dict[int, Step]:

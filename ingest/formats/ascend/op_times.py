@@ -58,7 +58,7 @@ def read_display_timeline(source: Source, recording: Recording) -> None:
             site.summed, site.dropped = False, not on_gpu
         elif site.kind != "kernel":
             site.op_type = type_in_name(site.name) or site.name
-    vars(recording.facts).update(facts, timed_as_version=1)
+    vars(recording.facts).update(facts)
     if not on_gpu:
         recording.time_offset_ns += clock.ns(from_context(source, recording, "origin", _first_cycle) or 0)
         borrow_steps(source, recording, clock)

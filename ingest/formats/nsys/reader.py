@@ -41,7 +41,6 @@ class _Process:
 
     def read(self) -> None:
         recording, facts = self._recording, self._recording.facts
-        facts.timed_as_version = 1
         # After `--ts-normalize`, the times count from the epoch already.
         if str(self._one("META_DATA_EXPORT", "value", "name", "EXPORT_PARAM_TIME_NORMALIZE")).lower() != "true":
             recording.time_offset_ns = int(self._one("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") or 0)
@@ -96,7 +95,6 @@ class _Process:
         return self._site(track, kind, _text(name) or "(unnamed)"), self._recording.arg_set(row)
 
     def _graph(self, number: int) -> str:
-        self._recording.facts.timed_as_version = 2
         cause = "a graph's replay is one block of compute. `nsys profile --cuda-graph-trace=node` shows its kernels."
         self._recording.problems.add("whole_graphs", cause)
         return f"CUDA graph {number}"

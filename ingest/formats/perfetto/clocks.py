@@ -8,7 +8,6 @@ import numpy as np
 
 from profdb.db.columns import NULL, Ints
 from profdb.ingest.files.limits import TIME_NS
-from profdb.ingest.reader.groups import group_starts, order_by
 
 UNSTATED, _REALTIME, _BOOTTIME = 0, 1, 6
 _OF_A_SEQUENCE = range(64, 128)
@@ -65,17 +64,13 @@ class Clocks:
             self._link(readings[0][0], number, readings[0][1] - ns)
         return own
 
-    def nanoseconds(self, clocks: Ints, stamps: Ints) -> Ints:
-        """Timestamps in file order, each as a time on its own clock. NULL where it is out of range."""
-        order, times = order_by(clocks), np.full(len(stamps), NULL)
-        for rows in np.split(order, group_starts(clocks[order])[1:]) if len(order) else ():
-            clock, readings = self._clocks[clocks[rows[0]]], stamps[rows]
-            if clock.last is not None:
-                readings = np.cumsum(readings) + clock.last
-                clock.last = int(readings[-1])
-            limit = TIME_NS // clock.unit_ns
-            times[rows] = np.where((readings >= -limit) & (readings <= limit), readings * clock.unit_ns, NULL)
-        return times
+    def nanoseconds(self, number: int, stamp: int) -> int:
+        """The next timestamp of a clock as a time on it. NULL if it is out of range."""
+        clock = self._clocks[number]
+        if clock.last is not None:
+            stamp = clock.last = clock.last + stamp
+        ns = stamp * clock.unit_ns
+        return ns if -TIME_NS <= ns <= TIME_NS else NULL
 
     def note_use(self, clocks: Ints) -> None:
         self._used |= dict.fromkeys(np.unique(clocks).tolist())

@@ -1,17 +1,21 @@
 """Begins with their ends, and the points of a flow, by their times. A bounded part of them is in memory at once."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, column, concatenate, length, take
-from profdb.ingest.formats.perfetto.decoding import has_phase
+from profdb.db.columns import NULL, Columns, Ints, Mask, column, concatenate, length, take
 from profdb.ingest.reader.groups import group_starts, order_by
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.spool import Spool
 
 ROWS_PER_PART = 1 << 17
+
+
+def has_phase(phases: Ints, letters: bytes) -> Mask:
+    return np.isin(phases, list(letters))
 
 
 class Parts:
@@ -40,33 +44,43 @@ def dense(values: Ints) -> tuple[Ints, Ints]:
     return distinct, np.searchsorted(distinct, values)
 
 
-def paired(parts: Parts, problems: Problems) -> Iterator[Columns]:
-    """The begins of parts that follow each other in time, with `dur` and the `end_args` of their ends."""
+def paired(parts: Parts, names: Ints, problems: Problems) -> Iterator[Columns]:
+    """The begins of parts that follow each other in time, with `dur` and the `end_args` of their ends.
+
+    `names` has a number for the name of each key, and 0 for none.
+    """
     waiting: Columns = {}
     for part in parts:
         rows = concatenate([waiting, part]) if length(waiting) else part
-        lanes = dense(np.where(column(rows, "lane") == NULL, rows["track"], column(rows, "lane")))[1]
-        order = order_by(lanes, rows["ts"])
-        lanes, steps = lanes[order], np.where(has_phase(rows["phase"][order], b"BbS"), 1, -1)
-        # Each lane starts lower than all before it have fallen. An end that sets a new low has no begin.
-        drops = np.zeros(len(order), np.int64)
-        drops[group_starts(lanes)] = len(order) + 1
-        after = np.cumsum(steps - drops)
-        before = after - steps
-        matched = after >= np.minimum.accumulate(before)
-        problems.add("unmatched_end", count=int((~matched).sum()))
-        order, lanes, steps = order[matched], lanes[matched], steps[matched]
-        levels = np.cumsum(steps) + (steps < 0)
-        by_level = order_by(lanes, levels)
-        order, steps = order[by_level], steps[by_level]
-        end_of = np.full(length(rows), -1)
-        end_of[order[np.flatnonzero(steps < 0) - 1]] = order[steps < 0]
-        begins = np.sort(order[steps > 0])
-        waiting, begins = take(rows, begins[end_of[begins] < 0]), begins[end_of[begins] >= 0]
+        is_begin = has_phase(rows["phase"], b"BbS")
+        end_of = _ends(rows, is_begin, names[rows["key"]])
+        problems.add("unmatched_end", count=int((~is_begin).sum() - (end_of >= 0).sum()))
+        waiting, begins = take(rows, is_begin & (end_of < 0)), np.flatnonzero(end_of >= 0)
         ends = end_of[begins]
         yield take(rows, begins) | {"dur": rows["ts"][ends] - rows["ts"][begins], "end_args": rows["args"][ends]}
     if length(waiting):
         yield waiting | {"dur": np.full(length(waiting), NULL)}
+
+
+def _ends(rows: Columns, is_begin: Mask, names: Ints) -> Ints:
+    """For each begin its end's row, or -1. An end closes its lane's innermost slice; with a name, that of the name."""
+    lanes = np.where(column(rows, "lane") == NULL, rows["track"], column(rows, "lane"))
+    order, end_of = np.argsort(rows["ts"], kind="stable"), [-1] * length(rows)
+    open_slices: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for row, lane, name, begins in zip(
+        *(of.tolist() for of in (order, lanes[order], names[order], is_begin[order])), strict=True
+    ):
+        stack = open_slices[lane, name]
+        if begins:
+            stack.append(row)
+            if name:
+                open_slices[lane, 0].append(row)
+            continue
+        while stack and end_of[stack[-1]] >= 0:
+            stack.pop()
+        if stack:
+            end_of[stack.pop()] = row
+    return np.array(end_of, np.int64)
 
 
 def with_flow_phases(points: Columns) -> Columns:

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from profdb.db.columns import NULL, Columns, Ints, column, length, take
+from profdb.db.columns import NULL, Columns, Ints, column, length, numbered, take
 from profdb.ingest.files.limits import TIME_NS
-from profdb.ingest.formats.perfetto.decoding import Batch, has_phase
+from profdb.ingest.formats.perfetto.decoding import Decoder
 from profdb.ingest.formats.perfetto.header import header_of
 from profdb.ingest.formats.perfetto.packets import Packets
-from profdb.ingest.formats.perfetto.pairing import ROWS_PER_PART, Parts, dense, paired, with_flow_phases
+from profdb.ingest.formats.perfetto.pairing import ROWS_PER_PART, Parts, dense, has_phase, paired, with_flow_phases
 from profdb.ingest.formats.perfetto.sequences import Sequences
 from profdb.ingest.formats.perfetto.templates import LIFTED, Templates, open_templates
 from profdb.ingest.reader import Recording, Source
@@ -21,7 +21,7 @@ from profdb.ingest.reader.groups import map_distinct
 from profdb.ingest.reader.recording import storable_json
 from profdb.ingest.reader.spool import Spool
 
-_SAMPLE_EVERY = 256
+_PACKETS_PER_BATCH, _SAMPLE_EVERY = 32_768, 256
 _FLOW_CATEGORY = "flow_id"
 
 
@@ -49,13 +49,19 @@ class _Trace:
         self._place = cache(self._sequences.tracks.place)
 
     def read(self, packets: Packets) -> None:
-        for fields in packets:
-            batch = Batch(fields, self._sequences, self._templates, self._recording.problems, packets.place)
-            for name, spool in self._spools.items():
-                if length(rows := getattr(batch, name)):
-                    spool.append(rows)
-            self._samples.append(np.stack([batch.events[name][::_SAMPLE_EVERY] for name in ("clock", "ts")]))
-            self._flow_points += length(batch.flows)
+        decoder = Decoder(packets, self._sequences, self._templates, self._recording.problems)
+        for count, packet in enumerate(packets, 1):
+            decoder.add(packet)
+            if count % _PACKETS_PER_BATCH == 0:
+                self._keep(decoder.take())
+        self._keep(decoder.take())
+
+    def _keep(self, batch: dict[str, Columns]) -> None:
+        for name, rows in batch.items():
+            self._spools[name].append(rows)
+        if events := batch.get("events"):
+            self._samples.append(np.stack([events[name][::_SAMPLE_EVERY] for name in ("clock", "ts")]))
+        self._flow_points += length(batch.get("flows", {}))
 
     def record(self) -> None:
         recording, offsets = self._recording, self._sequences.clocks.offsets()
@@ -72,7 +78,8 @@ class _Trace:
             for phases, add in ((b"X", self._slices), (b"iInTp", self._instants), (b"stf", self._flows)):
                 if len(chosen := np.flatnonzero(has_phase(rows["phase"], phases))):
                     add(take(rows, chosen))
-        for rows in paired(halves, recording.problems):
+        names = numbered(["", *(key.name for key in self._templates.keys)])[1][1:]
+        for rows in paired(halves, names, recording.problems):
             self._slices(rows)
         flows = Parts(recording.folder / "flows")
         for rows in self._timed("flows", offsets):

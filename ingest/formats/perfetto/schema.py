@@ -5,16 +5,14 @@ from profdb.ingest.reader.schemas import Schema
 
 _SCHEMA = Schema(__package__, "perfetto.binpb")
 
+Trace = _SCHEMA.message("Trace")
 TracePacket = _SCHEMA.message("TracePacket")
 TrackEvent = _SCHEMA.message("TrackEvent")
-DebugAnnotation = _SCHEMA.message("DebugAnnotation")
-LegacyEvent = _SCHEMA.message("TrackEvent.LegacyEvent")
 
-PACKET, EVENT, ANNOTATION, LEGACY = (
-    {field.name: field.number for field in message.DESCRIPTOR.fields}
-    for message in (TracePacket, TrackEvent, DebugAnnotation, LegacyEvent)
+PLAIN_EVENT_FIELDS = frozenset(
+    ("type", "track_uuid", "name", "name_iid", "categories", "category_iids", "debug_annotations")
 )
-"""Field numbers by name."""
+"""Those of an event without flows and counters."""
 
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 STATE_CLEARED, NEEDS_STATE = 1, 2

@@ -2,20 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-from google.protobuf.message import DecodeError
-
-from profdb.db.columns import Ints
+from profdb.db.columns import NULL
 from profdb.ingest.formats.perfetto.clocks import UNSTATED, Clocks
-from profdb.ingest.formats.perfetto.fields import Fields
-from profdb.ingest.formats.perfetto.schema import PACKET, STATE_CLEARED, TracePacket, signed, text
+from profdb.ingest.formats.perfetto.schema import STATE_CLEARED, TracePacket, signed, text
 from profdb.ingest.formats.perfetto.tracks import Tracks
-from profdb.ingest.reader.groups import group_starts, order_by
 from profdb.ingest.reader.problems import Problems
 
-STATEFUL = (
+_STATEFUL = (
     *("clock_snapshot", "interned_data", "trace_stats", "incremental_state_cleared", "previous_packet_dropped"),
     *("process_descriptor", "thread_descriptor", "trace_packet_defaults", "track_descriptor"),
 )
@@ -38,7 +34,11 @@ class State:
     thread_track: int = 0
     thread_clock: int | None = None
 
-    @property
+    @cached_property
+    def clock_id(self) -> int:
+        return int(self.defaults.timestamp_clock_id or UNSTATED)
+
+    @cached_property
     def track(self) -> int:
         return signed(self.defaults.track_event_defaults.track_uuid) or self.thread_track
 
@@ -48,34 +48,31 @@ class Sequences:
         self.clocks, self.tracks = Clocks(), Tracks(problems)
         self._problems = problems
         self._states: dict[int, State] = {}
+        self._absolute_clock = self.clocks.in_microseconds(None)
 
-    def follow(self, packets: Fields) -> tuple[list[State], Ints]:
-        """The states of a batch, and which of them each packet is in. Marks the packets that cannot be parsed."""
-        sequences = packets.column(PACKET["trusted_packet_sequence_id"], 0)
-        order = order_by(sequences)
-        firsts = order[group_starts(sequences[order])]
-        begun = {row for row in firsts.tolist() if sequences[row] not in self._states}
-        states = [self._states.setdefault(sequence, State(Generation())) for sequence in sequences[firsts].tolist()]
-        numbers = np.full(len(order), -1)
-        numbers[firsts] = np.arange(len(firsts))
-        clearing = np.flatnonzero(packets.column(PACKET["sequence_flags"], 0) & STATE_CLEARED)
-        for row in np.union1d(clearing, packets.having(PACKET[name] for name in STATEFUL)).tolist():
-            try:
-                packet = TracePacket.FromString(packets.message(row))
-            except DecodeError:
-                packets.broken[row] = True
-                continue
-            before = self._states[sequence := int(sequences[row])]
-            if (after := self._after(packet, before, is_first=row in begun)) is not before:
-                self._states[sequence], numbers[row] = after, len(states)
-                states.append(after)
-        latest = np.maximum.accumulate(np.where(numbers[order] >= 0, np.arange(len(order)), 0))
-        numbers[order] = numbers[order][latest]
-        return states, numbers
+    def follow(self, packet: Any) -> State:
+        """The state that the next packet is in."""
+        state = self._states.get(sequence := packet.trusted_packet_sequence_id)
+        if state is None or packet.sequence_flags & STATE_CLEARED or any(map(packet.HasField, _STATEFUL)):
+            state = self._after(packet, state or State(Generation()), is_first=state is None)
+            self._states[sequence] = state
+        return state
 
-    def clock(self, state: State, clock_id: int) -> int:
-        clock_id = clock_id or state.defaults.timestamp_clock_id or UNSTATED
-        return state.clocks[clock_id] if clock_id in state.clocks else self.clocks.by_id(clock_id)
+    def time_of(self, packet: Any, state: State) -> tuple[int, int]:
+        """Its clock, and its time on that clock or NULL."""
+        clock_id = packet.timestamp_clock_id or state.clock_id
+        clock = state.clocks[clock_id] if clock_id in state.clocks else self.clocks.by_id(clock_id)
+        if not packet.HasField("timestamp") or packet.HasField("clock_snapshot"):
+            return clock, NULL
+        return clock, self.clocks.nanoseconds(clock, signed(packet.timestamp))
+
+    def old_time_of(self, event: Any, state: State) -> tuple[int, int] | None:
+        """The same for an event that has its time in it, in microseconds."""
+        if event.HasField("timestamp_absolute_us"):
+            return self._absolute_clock, self.clocks.nanoseconds(self._absolute_clock, event.timestamp_absolute_us)
+        if state.thread_clock is None:
+            return None
+        return state.thread_clock, self.clocks.nanoseconds(state.thread_clock, event.timestamp_delta_us)
 
     def _after(self, packet: Any, state: State, *, is_first: bool) -> State:
         has = packet.HasField

@@ -1,23 +1,22 @@
 """What an event's name, categories and annotations mean: the same as in the Chrome event that they stand for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-from google.protobuf.message import DecodeError
-
 from profdb.db.columns import NULL
-from profdb.ingest.formats.perfetto.schema import TrackEvent, signed, text
+from profdb.ingest.formats.perfetto.schema import STEP_ANNOTATION, signed, text
 from profdb.ingest.formats.perfetto.sequences import Generation
 from profdb.ingest.reader import Recording
 from profdb.ingest.reader.chrome import events as ev
+from profdb.ingest.reader.chrome.numbers import ID_KEYS
 from profdb.ingest.reader.recording import storable_json
 
 LIFTED = (*ev.ARGUMENT_COLUMNS, "step")
-COLUMNS = ("key", "args", *LIFTED)
-"""Of a template: its site without a track, where its arguments are kept, and the ids that were no plain numbers."""
-
-UNREADABLE = -1
+"""The arguments that are ids. They differ among like events, and each has a column."""
+_PLACES = {name: LIFTED.index(column) for name, column in ID_KEYS.items() if column in LIFTED}
+_PLACES |= {STEP_ANNOTATION: LIFTED.index("step"), "corr_id": LIFTED.index("correlation")}
+_PLACES_OF_INSTANTS = {name: place for name, place in _PLACES.items() if LIFTED[place] == "event_index"}
 _REMEMBERED_BYTES = 32 << 20
 _NESTED_DICT, _NESTED_ARRAY = 1, 2
 
@@ -25,26 +24,44 @@ _NESTED_DICT, _NESTED_ARRAY = 1, 2
 class Templates:
     def __init__(self, recording: Recording, arguments: IO[bytes]) -> None:
         self.keys: list[ev.SiteKey] = []
-        self.fault = ""
-        """Why the first unreadable one is."""
         self._problems, self._arguments = recording.problems, arguments
         self._key_numbers: dict[ev.SiteKey, int] = {}
         self._known: dict[tuple[Generation, str, bytes], tuple[int, ...]] = {}
         self._bytes = 0
 
-    def of(self, generation: Generation, phase: str, fields: bytes) -> tuple[int, ...]:
-        """The values of COLUMNS."""
-        found = self._known.get((generation, phase, fields))
-        if found is None:
+    def of(self, event: Any, generation: Generation, phase: str) -> Sequence[int]:
+        """Its site without a track, where its arguments are kept, and its ids. Raises ValueError for a bad event."""
+        ids = self._take_ids(event, generation, phase) if event.debug_annotations else None
+        template = (generation, phase, event.SerializeToString())
+        if (found := self._known.get(template)) is None:
             if self._bytes > _REMEMBERED_BYTES:
                 self._known, self._bytes = {}, 0
-            self._bytes += 400 + len(fields)
+            self._bytes += 400 + len(template[2])
             try:
-                found = self._learn(self._event(TrackEvent.FromString(fields), generation) | {"ph": phase})
-            except (DecodeError, ValueError, RecursionError) as error:
-                self.fault, found = self.fault or str(error), (UNREADABLE, *[NULL] * (len(COLUMNS) - 1))
-            self._known[generation, phase, fields] = found
-        return found
+                found = self._known[template] = self._learn(self._event(event, generation) | {"ph": phase})
+            except RecursionError:
+                raise ValueError("it is nested too deep") from None
+        if not ids:
+            return found
+        with_ids = list(found)
+        for place, value in ids.items():
+            with_ids[place - len(LIFTED)] = value
+        return with_ids
+
+    def _take_ids(self, event: Any, generation: Generation, phase: str) -> dict[int, int]:
+        """Remove them from the event. Returns them by their place in `LIFTED`."""
+        places = _PLACES if phase in "BX" else _PLACES_OF_INSTANTS if phase in "iIn" else {}
+        interned = generation.interned["debug_annotation_names"]
+        annotations, ids = event.debug_annotations, dict[int, int]()
+        for number in reversed(range(len(annotations))):
+            annotation = annotations[number]
+            name = interned.get(annotation.name_iid, "") if annotation.name_iid else annotation.name.decode("latin-1")
+            if name in places and (which := annotation.WhichOneof("value")) in ("int_value", "uint_value"):
+                value = getattr(annotation, which)
+                # Of two values for one id, the other stays an argument.
+                if NULL < value < -NULL and ids.setdefault(places[name], value) == value:
+                    del annotations[number]
+        return ids
 
     def arguments(self, place: int) -> bytes:
         """Once all events are read."""

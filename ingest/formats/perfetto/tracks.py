@@ -34,6 +34,7 @@ class Tracks:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._descriptors: dict[int, Any] = {}
+        self._queues: dict[int, Place] = {}
         self._processes: dict[int, str] = {}
         self._threads: dict[tuple[int, int], str] = {}
 
@@ -61,11 +62,19 @@ class Tracks:
             self.describe(TracePacket(track_descriptor={"uuid": uuid % 2**64, "thread": thread}).track_descriptor)
         return uuid
 
+    def of_gpu_queue(self, gpu: int, queue: int, name: str) -> int:
+        uuid = made_up_uuid("gpu", gpu, queue)
+        if uuid not in self._queues:
+            self._queues[uuid] = Place(str(gpu), f"queue {queue}", f"GPU {gpu}", name)
+        return uuid
+
     def name(self, uuid: int) -> str:
         own = self.descriptor(uuid)
         return text(own.name or own.static_name, self._problems) or _COUNTER_TYPES.get(own.counter.type, "")
 
     def place(self, uuid: int) -> Place:
+        if uuid in self._queues:
+            return self._queues[uuid]
         own = self.descriptor(uuid)
         with suppress(ValueError, RecursionError):
             return msgspec.json.decode(own.description, type=Exported).profdb

@@ -33,7 +33,6 @@ def read(source: Source, recording: Recording) -> None:
     for fault in space.errors:
         recording.problems.add("lost_records", f"the profiler reports: {fault[:300]}")
     recording.problems.add_profilers_notes(space.warnings)
-    recording.facts.timed_as_version = 1
     recording.facts.host = next(iter(space.hostnames), None)
     planes = [_Plane(plane, recording) for plane in space.planes]
     # Newer profiles count from their own start, which one plane states.
@@ -145,7 +144,6 @@ class _Plane:
             kind = "summary"
         if self._has_streams:
             return replace(site, kind=kind, name=name)
-        self._recording.facts.timed_as_version = 2
         return replace(site, kind=kind, name=name, op_type=category or None, role=xla.role_of(kind, category, name))
 
 

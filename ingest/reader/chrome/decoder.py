@@ -1,4 +1,15 @@
-"""Turns a piece of a trace's event list into columns. This is the part that runs in worker processes."""
+"""Turns a piece of a trace's event list into columns. This is the part that runs in worker processes.
+
+A real trace has a million events and a few thousand kinds of them. So the numbers that differ are lifted out first:
+
+    {"name": "aten::mm", "ts": 1000.5, "dur": 8}      {"name": "aten::mm", "?s": 0, "?ur": 0}   1000500, 8000
+    {"name": "aten::mm", "ts": 2000.5, "dur": 9}  →   {"name": "aten::mm", "?s": 0, "?ur": 0}   2000500, 9000
+    {"name": "aten::add", "ts": 2010, "dur": 3}       {"name": "aten::add", "?s": 0, "?ur": 0}  2010000, 3000
+
+What is left is a template, in which `?` stands for MARK. Only a new template is parsed, here two of three. It gets a
+row of a table: its site, its arguments, and which of its lifted numbers is the start, the duration and so on. The
+columns of all events then come from that table and the lifted numbers, with no Python code for each event.
+"""
 
 import os
 import re

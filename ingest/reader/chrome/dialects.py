@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 
+from profdb.db.meanings.kinds import KINDS, kind_of
 from profdb.ingest.reader import xla
 from profdb.ingest.reader.chrome.events import SiteKey
-from profdb.ingest.reader.kinds import KINDS, kind_of
 from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Site, Track
 
-_OLD_CATEGORIES = {
+_CATEGORIES = {
     "operator": "cpu_op",
     "runtime": "cuda_runtime",
     "memcpy": "gpu_memcpy",
@@ -20,6 +20,16 @@ _OLD_CATEGORIES = {
     "xpu_runtime": "cuda_runtime",
     "mtia_runtime": "cuda_runtime",
     "privateuse1_runtime": "cuda_runtime",
+    "xpu_driver": "cuda_driver",
+    "privateuse1_driver": "cuda_driver",
+    "xpu_sync": "cuda_sync",
+    "cuda_event": "cuda_sync",
+    # rocprofv3, in its Perfetto traces
+    "kernel_dispatch": "kernel",
+    "memory_copy": "gpu_memcpy",
+    "hip_api": "cuda_runtime",
+    "hsa_api": "cuda_driver",
+    "marker_api": "user_annotation",
 }
 _ASCEND_CORES = re.compile(r"(KERNEL_)?(AI_?CORE|AI_VECTOR_CORE|AIVEC|AIV|AI_?CPU|MIX_AI[CV]|DSA_SQE|FFTS_PLUS)")
 _ASCEND_RUNTIME_TASK = re.compile(r"[A-Z]+[_ ][A-Z_ ]+|(?i:event|notify|memcpy|memset|label|stream|model).*")
@@ -43,9 +53,8 @@ def classify(recording: Recording, sites: dict[SiteKey, int]) -> None:
             site.role = role if role in ("compute", "communication", "memory", "input") else None
             continue
         site.kind = "async" if key.phase in "bS" else _kind(key, track)
-        if site.kind != "async" and _refine(site, key, track, has_streams=track.process in on_streams):
-            recording.facts.timed_as_version = 2
-        elif site.kind == "tf_op":
+        is_refined = site.kind != "async" and _refine(site, key, track, has_streams=track.process in on_streams)
+        if site.kind == "tf_op" and not is_refined:
             site.op_type = site.name
             if stream := _TF_STREAM.match(track.process):
                 site.kind, track.device = "kernel", stream[1]
@@ -73,7 +82,7 @@ def _kind(key: SiteKey, track: Track) -> str:
         return "kernel" if key.name.lower().startswith("hcom") else "npu_task"
     if category in KINDS:
         return category
-    return _OLD_CATEGORIES.get(category) or ("synapse_call" if key.name.startswith("call:") else "other")
+    return _CATEGORIES.get(category) or ("synapse_call" if key.name.startswith("call:") else "other")
 
 
 def _refine(site: Site, key: SiteKey, track: Track, *, has_streams: bool) -> bool:
@@ -103,6 +112,17 @@ def _refine(site: Site, key: SiteKey, track: Track, *, has_streams: bool) -> boo
     else:
         return False
     return True
+
+
+def is_of_later_dialect(site: Site, track: Track) -> bool:
+    """Whether `_refine` gave the site its kind, which the first version of the reader did not."""
+    if site.category:
+        is_copy_among_kernels = site.category == "Kernel" and site.kind in ("gpu_memcpy", "gpu_memset")
+        return is_copy_among_kernels or site.category in ("mtia_ccp_events", *_ONNX_RUNTIME)
+    if track.process in ASCEND_DEVICE_PROCESSES:
+        return site.kind == "kernel" and site.op_type == "Other"
+    is_xprof = _XPROF_DEVICE.fullmatch(track.process) or "/host:CPU" in track.process
+    return bool(is_xprof) or track.process in _MINDSPORE_PROCESSES
 
 
 def _mark_xprof_steps(recording: Recording, sites: dict[SiteKey, Site]) -> None:

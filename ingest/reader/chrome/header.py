@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
+from profdb.db.meanings.kinds import kind_of
 from profdb.ingest.reader.chrome.events import id_text
-from profdb.ingest.reader.kinds import kind_of
 from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.reader.text import flatten

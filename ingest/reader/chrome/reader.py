@@ -37,7 +37,6 @@ def tie_launch_flows(recording: Recording) -> None:
 def read_trace(file: InputFile, recording: Recording, part: Part = None) -> dict[SiteKey, int]:
     """Record a trace's events. Returns its sites, for readers that know more about them."""
     problems = recording.problems
-    recording.facts.timed_as_version = 1
     settings = (3 if recording.options.time_unit == "us" or isinstance(part, int) else 0, part)
     before, pieces = open_trace(file, problems)
     decoder, assembly, salvager = Decoder(*settings), Assembly(recording), Salvager(problems)
@@ -77,7 +76,7 @@ def finish_trace(recording: Recording, assembly: Assembly, header: dict[str, Any
             apply_export(recording, source)
     if isinstance(part, tuple):
         # The header of a merged trace is its first rank's.
-        recording.facts.rank, recording.facts.timed_as_version = None, 2
+        recording.facts.rank = None
 
 
 def _decoded(

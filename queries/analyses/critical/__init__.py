@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from statistics import fmean
 
 from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.units import duration
 from profdb.db.words import counted
 from profdb.queries.analyses.critical import events
-from profdb.queries.analyses.critical.events import Slice
+from profdb.queries.analyses.critical.events import Path, Slice
 from profdb.queries.analyses.critical.graph import Edge, Graph, Window
 from profdb.queries.causes.matching import common_module, pattern
+from profdb.queries.layout import Layout, Note, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Scope, grouped, percent
 
@@ -19,11 +22,17 @@ _Key = tuple[str, str | None, str | None]
 """What, a name and a module."""
 _MOST_FACTOR = 1e6
 _ASSUMED = {
+    "first_slices_only": f"The capture has no steps, and only its first {counted(MOST_SLICES, 'slice')} were replayed.",
+    "no_following_step": "No whole step follows, so the step is taken to wait for its last device work.",
+    "no_launches": "The trace has no launches, so every gap between device work is taken to be fixed.",
+    "no_device": "No device work was recorded, so all of the host's time is taken as work, also where it waits.",
     "threads": "The {count} threads that work are taken to take turns, as a forward and a backward pass do.",
     "synchronisations": "A wait for a stream or an event is taken to await all work that had ended by its return.",
-    "stream waits": "Where the trace does not say what a stream waited for, that was inferred from the timing.",
-    "full queue": "Launches that blocked on a full queue ({count}) count as waiting, and not as host work.",
-    "late starts": "Device work that started late for no recorded reason ({count}) keeps that delay.",
+    "stream_waits": "Where the trace does not say what a stream waited for, that was inferred from the timing.",
+    "full_queue": "Launches that blocked on a full queue ({count}) count as waiting, and not as host work.",
+    "late_starts": "Device work that started late for no recorded reason ({count}) keeps that delay.",
+    "one_rank": "Only this rank is replayed. Its collectives keep their time, waiting for other ranks included.",
+    "no_code_paths": "An older profdb stored these slices without code paths. `profdb db rebuild` adds the modules.",
 }
 
 
@@ -65,6 +74,25 @@ class CriticalPath(Tabular):
     segments: list[Segment]
     """The recorded path through the first of those steps, in order."""
     assumptions: list[str]
+    coded_notes: list[Note] = field(default_factory=list)
+    """The assumptions again."""
+    scale: dict[str, float] = field(default_factory=dict)
+
+    def layout(self) -> Layout:
+        steps = f"the mean of {len(self.steps)} steps" if self.steps else "the whole capture"
+        steps = f"step {self.steps[0]}" if len(self.steps) == 1 else steps
+        opening = [f"Rank {self.rank}, {steps}: {duration(self.step_ns)}."]
+        if self.scale and self.step_ns:
+            scaled = ", ".join(f"{part} × {factor:g}" for part, factor in self.scale.items())
+            change = 100 * (self.predicted_step_ns / self.step_ns - 1)
+            opening.append(f"With {scaled}: {duration(self.predicted_step_ns)} ({change:+.1f}%).")
+        unnamed = {"name": lambda row: row["name"] or "(between calls)"}
+        tables = [
+            table("path_parts", "What it waits for, as recorded", self.parts),
+            table("path_operators", "By operator", self.operators, labels=unnamed),
+            table("path_modules", "By module, without its children", self.modules),
+        ]
+        return Layout(opening, tables, self.assumptions)
 
 
 class Replay:
@@ -80,13 +108,24 @@ class Replay:
         self.step_ns = _mean(self.windows)
 
     def predict(self, own_factor: Callable[[Slice], float | None]) -> float:
-        """Work without a factor of its own has that of the nearest call that it works for."""
-        known: dict[Slice | None, float] = {None: 1}
+        """Work without a factor of its own has that of the call around it; a backward operator, its forward one's."""
+        slices = self.stretch.slices
+        factors: dict[Slice | None, float | None] = {work: own_factor(work) for work in slices}
+        of_paths = {
+            work.path: factor for work in slices if (factor := factors[work]) is not None and work.is_on_own_path
+        }
+
+        @cache
+        def inherited(path: Path | None) -> float | None:
+            return None if path is None else of_paths[path] if path in of_paths else inherited(path.parent)
+
         # Device work goes last, since it may be stamped before its launch.
-        for work in sorted(self.stretch.slices, key=lambda each: each.on_device):
-            own = own_factor(work)
-            known[work] = known.get(work.owner, 1) if own is None else own
-        return _mean(self._counted(self.graph.windows(self.graph.replayed(known.__getitem__))))
+        for work in sorted(slices, key=lambda each: each.on_device):
+            if factors[work] is None:
+                of_path = inherited(work.path)
+                factors[work] = factors.get(work.parent) if of_path is None else of_path
+        scaled = {work: factor for work, factor in factors.items() if factor is not None}
+        return _mean(self._counted(self.graph.windows(self.graph.replayed(lambda work: scaled.get(work, 1)))))
 
     def _counted(self, windows: list[Window]) -> list[Window]:
         return [window for window in windows if window.step is None or window.step in self.stretch.counted]
@@ -111,7 +150,7 @@ def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = No
     spent: Counter[_Key] = Counter()
     segments: list[Segment] = []
     for window, edge, start, end in replay.path():
-        name, module = (_name(edge.of), edge.of.module) if edge.of else (None, None)
+        name, module = (_name(edge.of), edge.of.path.module) if edge.of else (None, None)
         spent[edge.what, name, module] += round(end - start)
         if window is replay.windows[0]:
             track, origin = edge.of.track if edge.of else None, replay.graph.origin
@@ -129,6 +168,7 @@ def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = No
         return sorted(found, key=lambda each: (-each.time_ns, each.what, each.name or ""))
 
     modules = summed(lambda key: (key[0], pattern(key[2])), lambda of: common_module([key[2] for key in of]))
+    assumed = list(_assumptions(replay))
     return CriticalPath(
         summed(lambda key: key[:2], lambda of: of[0][1])[:top],
         [each for each in modules if each.name][:top],
@@ -138,13 +178,15 @@ def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = No
         replay.stretch.source["rank"],
         replay.stretch.counted,
         segments[::-1],
-        list(_assumptions(replay)),
+        [note.text for note in assumed],
+        assumed,
+        dict(scale),
     )
 
 
 def _name(work: Slice) -> str | None:
     """A collective says more than the operator in which it happened to begin."""
-    return None if work.is_mark else work.key if work.role == "communication" else work.operator or work.key
+    return None if work.is_mark else work.key if work.role == "communication" else work.path.operator or work.key
 
 
 def _by_name(replay: Replay, scale: Mapping[str, float]) -> Callable[[Slice], float | None]:
@@ -159,19 +201,20 @@ def _by_name(replay: Replay, scale: Mapping[str, float]) -> Callable[[Slice], fl
     return lambda work: factors.get(work.name)
 
 
-def _assumptions(replay: Replay) -> Iterator[str]:
+def _assumptions(replay: Replay) -> Iterator[Note]:
     stretch, work = replay.stretch, [each for each in replay.stretch.slices if each.on_device]
-    if stretch.is_cut:
-        yield f"The capture has no steps, and only its first {counted(MOST_SLICES, 'slice')} were replayed."
-    if work and stretch.steps and stretch.counted[-1] == stretch.steps[-1]["step"]:
-        yield "No whole step follows, so the step is taken to wait for its last device work."
-    if work and not any(each.parent for each in work):
-        yield "The trace has no launches, so every gap between device work is taken to be fixed."
-    elif not work:
-        yield "No device work was recorded, so all of the host's time is taken as work, also where it waits."
-    yield from (text.format(count=count) for key, text in _ASSUMED.items() if (count := replay.graph.assumed[key]))
-    if any(each.role == "communication" for each in work):
-        yield "Only this rank is replayed. Its collectives keep their time, waiting for other ranks included."
+    applying = {
+        "first_slices_only": stretch.is_cut,
+        "no_following_step": bool(work and stretch.steps and stretch.counted[-1] == stretch.steps[-1]["step"]),
+        "no_launches": bool(work) and not any(each.parent for each in work),
+        "no_device": not work,
+        **replay.graph.assumed,
+        "one_rank": any(each.role == "communication" for each in work),
+        "no_code_paths": stretch.lacks_paths,
+    }
+    for code, text in _ASSUMED.items():
+        if count := applying.get(code):
+            yield Note(code, text.format(count=count))
 
 
 def _mean(windows: list[Window]) -> float:

@@ -1,22 +1,34 @@
 """The slices of a few steps of one source, each with the operator and the module that it works for."""
 
-import re
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError
-from profdb.db.tables import events, rollups, runs
-from profdb.ingest.reader.kinds import DEVICE_ROLES, kind_of
+from profdb.db.meanings.kinds import is_device_work, kind_of
+from profdb.db.meanings.names import Names
+from profdb.db.tables import code, events, rollups, runs
+from profdb.db.words import operator_in_phase
+from profdb.queries.analyses.steady import FRAME, OPERATOR
 from profdb.queries.rows import parsed
 from profdb.queries.scope import OP, OP_KEY, Clause, Row, Scope, by_id
 
 MOST_STEPS = 10
 _SLICE, _SITE = events.slice_.c, events.site.c
-_BACKWARD = re.compile(r"^autograd::engine::evaluate_function: |Backward\d*$")
-_STREAM_WAIT = "Stream Wait Event"
-_MODULE = "nn.Module: "
+_Site = tuple[str, str, bool, str, str | None, bool, int, str, bool, Literal["all", "some"] | None]
+"""The fields of `Slice` from `name` to `synchronises`."""
+
+
+@dataclass(slots=True, eq=False)
+class Path:
+    """A stored code path."""
+
+    parent: "Path | None" = None
+    name: str | None = None
+    """Of its own frame."""
+    operator: str | None = None
+    module: str | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -32,14 +44,20 @@ class Slice:
     track: int
     thread: str
     """Ascend files a thread's runtime calls on another track than its operators."""
+    computes: bool
+    """It is an operator on the host."""
+    synchronises: Literal["all", "some"] | None
+    """For a call that waits for the device: for all its streams, or maybe only for some."""
     step: int | None
     correlation: int | None
+    path: "Path"
     parent: "Slice | None" = None
     """For device work, what launched it."""
-    owner: "Slice | None" = None
-    """The parent; for a backward operator, the forward one."""
-    operator: str | None = None
-    module: str | None = None
+
+    @property
+    def is_on_own_path(self) -> bool:
+        """Whether it is the last frame of its path. A launch, or a library's function, has that of its caller."""
+        return bool(self.path.name) and (self.key == self.path.name or self.name.endswith(f": {self.path.name}"))
 
 
 class Wait(NamedTuple):
@@ -65,6 +83,10 @@ class Stretch:
     is_cut: bool
     begins_with_work: bool
     """The capture lacks earlier work, so its first step counts from the first work that it has."""
+
+    @property
+    def lacks_paths(self) -> bool:
+        return bool(self.source["rollup_version"] < 3)
 
 
 def load(scope: Scope, most_slices: int, *, refuses_more: bool) -> Stretch:
@@ -137,61 +159,68 @@ def _within(scope: Scope, source: Row, steps: list[Row]) -> Clause:
 
 
 def _slices(scope: Scope, source: Row, where: Clause, most: int | None) -> tuple[list[Slice], bool]:
-    described = sa.select(
-        _SITE.id, OP.name, OP_KEY, OP.kind, OP.role, _SITE.track_id, events.track.c.tid, _SITE.marks_step
-    )
-    described = described.join_from(events.site, events.op, by_id(events.op, _SITE.op_id))
-    described = described.join(events.track, by_id(events.track, _SITE.track_id))
-    sites = {}
-    for number, name, key, kind, role, track, thread, marks in scope.connection.execute(
-        described.where(_SITE.source_id == source["id"])
-    ):
-        on_device = role in DEVICE_ROLES and kind_of(kind).call not in ("operator", "annotation")
-        if on_device or kind_of(kind).call or kind == "tf_op":
-            call = None if marks else kind_of(kind).call or ("operator" if kind == "tf_op" else None)
-            sites[number] = ((name, key, marks, kind, role, on_device, track, thread), key, call)
-    columns = _SLICE["seq", "parent_seq", "site_id", "start_ns", "dur_ns", "step", "correlation", "sequence_number"]
+    sites, paths, unknown = _sites(scope, source), _paths(scope, source), Path()
+    columns = _SLICE["seq", "parent_seq", "site_id", "start_ns", "dur_ns", "step", "correlation", "path_id"]
     query = sa.select(*columns).where(where, _SLICE.dur_ns.is_not(None)).order_by(_SLICE.start_ns, _SLICE.seq)
     rows = scope.connection.execute(query.limit(most)).all()
-
-    found: dict[int, Slice] = {}
-    forward: dict[int, Slice] = {}
-    for seq, parent_seq, site_id, start, dur, step, correlation, sequence in rows:
-        if site_id not in sites:
-            continue
-        plain, key, call = sites[site_id]
-        this = found[seq] = Slice(start, start + dur, *plain, step, correlation, parent := found.get(parent_seq))
-        this.owner = parent
-        if sequence is not None and sequence >= 0:
-            if not _BACKWARD.search(key):
-                forward[sequence] = this
-            elif not (parent and parent.owner is not parent.parent):
-                this.owner = forward.get(sequence, parent)
-        if owner := this.owner:
-            this.operator, this.module = owner.operator, owner.module
-            if owner is not parent and owner.operator:
-                this.operator = f"{owner.operator} (backward)"
-        if this.name.startswith(_MODULE):
-            this.module, this.operator = "/".join(filter(None, (this.module, this.name.removeprefix(_MODULE)))), None
-        elif call == "operator" and not (
-            this.operator or this.role == "input" or key.startswith(("## ", "Optimizer."))
-        ):
-            this.operator = key
-    # Device work may be stamped before its launch.
+    found = {
+        seq: Slice(start, start + dur, *sites[site], step, correlation, paths.get(path, unknown))
+        for seq, _, site, start, dur, step, correlation, path in rows
+        if site in sites
+    }
     for seq, parent_seq, *_ in rows:
-        if (late := found.get(seq)) and not late.parent and (launch := found.get(parent_seq)):
-            late.parent, late.owner, late.operator, late.module = launch, launch, launch.operator, launch.module
+        if seq in found:
+            found[seq].parent = found.get(parent_seq)
     return list(found.values()), len(rows) == most
+
+
+def _sites(scope: Scope, source: Row) -> dict[int, _Site]:
+    """Of the calls and the device work."""
+    query = sa.select(_SITE.id, OP.name, OP_KEY, OP.kind, OP.role, _SITE.track_id, events.track.c.tid, _SITE.marks_step)
+    query = query.join_from(events.site, events.op, by_id(events.op, _SITE.op_id))
+    query = query.join(events.track, by_id(events.track, _SITE.track_id)).where(_SITE.source_id == source["id"])
+    sites: dict[int, _Site] = {}
+    names = Names()
+    for number, name, key, kind, role, track, thread, marks in scope.connection.execute(query):
+        on_device, call = is_device_work(kind, role), kind_of(kind).call
+        if on_device or call or kind == "tf_op":
+            computes = (call == "operator" or kind == "tf_op") and not (marks or role)
+            synchronises: Literal["all", "some"] | None = None
+            if (call == "launch" or kind == "npu_runtime") and names.means("synchronisation", key):
+                synchronises = "all" if names.means("device_synchronisation", key) else "some"
+            sites[number] = (name, key, marks, kind, role, on_device, track, thread, computes, synchronises)
+    return sites
+
+
+def _paths(scope: Scope, source: Row) -> dict[int, Path]:
+    """By `path_id`."""
+    path, module = code.code_path.c, code.module.c
+    query = sa.select(*path["id", "parent_id", "path_id"], *FRAME.c["name", "phase"], module.module)
+    query = query.add_columns(*OPERATOR.c["name", "phase"]).join_from(
+        code.code_path, FRAME, by_id(FRAME, path.frame_id)
+    )
+    query = query.outerjoin(OPERATOR, by_id(OPERATOR, path.operator_id))
+    query = query.outerjoin(code.module, by_id(code.module, path.module_id))
+    query = query.where(path.source_id == source["id"], path.path_id.is_not(None)).order_by(path.id)
+    by_row: dict[int, Path] = {}
+    paths: dict[int, Path] = {}
+    for row, parent, number, *described in scope.connection.execute(query):
+        name, phase, in_module, operator, own_phase = described
+        label = operator and operator_in_phase(operator, own_phase, phase)
+        by_row[row] = paths.setdefault(number, Path(by_row.get(parent), name, label, in_module))
+    return paths
 
 
 def _waits(scope: Scope, source: Row, where: Clause) -> list[Wait]:
     sites = sa.select(_SITE.id, _SITE.track_id, OP.name).join_from(
         events.site, events.op, by_id(events.op, _SITE.op_id)
     )
-    sites = sites.where(
-        _SITE.source_id == source["id"], OP.kind == "cuda_sync", OP.name.in_((_STREAM_WAIT, "Event Sync"))
+    records, names = (
+        scope.connection.execute(sites.where(_SITE.source_id == source["id"], OP.kind == "cuda_sync")),
+        Names(),
     )
-    if not (waiting := {row.id: row for row in scope.connection.execute(sites)}):
+    waiting = {row.id: row for row in records if any(names.means(of, row.name) for of in ("stream_wait", "event_wait"))}
+    if not waiting:
         return []
     tracks = {
         row["id"]: (row["pid"], row["tid"]) for row in scope.all(events.track, events.track.c.source_id == source["id"])
@@ -207,5 +236,7 @@ def _waits(scope: Scope, source: Row, where: Clause) -> list[Wait]:
         awaited = numbers.get((tracks[site.track_id][0], str(args.get("wait_on_stream"))))
         recorded = args.get("wait_on_cuda_event_record_corr_id")
         if awaited is not None and correlation is not None and isinstance(recorded, int) and recorded >= 0:
-            found.append(Wait(correlation, site.track_id if site.name == _STREAM_WAIT else None, awaited, recorded))
+            found.append(
+                Wait(correlation, site.track_id if names.means("stream_wait", site.name) else None, awaited, recorded)
+            )
     return found

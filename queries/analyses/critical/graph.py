@@ -1,6 +1,5 @@
 """What waits for what, among host work, launches, streams and synchronisations. Its replay gives the trace."""
 
-import re
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -8,11 +7,10 @@ from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
-from profdb.ingest.reader.kinds import kind_of
+from profdb.db.meanings.kinds import kind_of
 from profdb.queries.analyses.critical.events import Slice, Stretch, Wait
 from profdb.queries.scope import grouped
 
-_SYNC = re.compile(r"Synchronize|^(cuda|hip)Free(_v\d+)?$")
 # The host's and the device's clocks agree to about this.
 _SKEW_NS = 10_000
 # Work that starts this soon after another stream's ended, and had nothing else to wait for, waited for that.
@@ -62,6 +60,7 @@ class Graph:
         self._places = {track: place for place, track in enumerate(self._run)}
         self._stream_ends: list[tuple[int, int]] = []
         """The end and the stream of that work, sorted. A job may have hundreds of streams."""
+        self._undrained: set[int] = set()
         self._latency, self._gap = self._usual_delays()
         self._stated = self._stated_waits()
         self._event_waits = {wait.correlation: wait for wait in stretch.waits if wait.track is None}
@@ -77,9 +76,7 @@ class Graph:
         """Of the threads that launch, or without a device that compute, and of the one that marks the steps."""
         calls = [each for each in self._stretch.slices if not each.on_device]
         threads = (
-            {each.parent.thread for each in work if each.parent}
-            if work
-            else {c.thread for c in calls if c.operator and not c.role}
+            {each.parent.thread for each in work if each.parent} if work else {c.thread for c in calls if c.computes}
         )
         self.assumed["threads"] = len(threads) if len(threads) > 1 else 0
         threads |= {each.thread for each in calls if each.is_mark and threads}
@@ -166,15 +163,22 @@ class Graph:
             return [copy]
         if wait := self._event_waits.get(-1 if call.correlation is None else call.correlation):
             return [each for each in [self._before_event(wait)] if each and each in self._ends]
-        if _SYNC.search(call.name):
-            self.assumed["synchronisations"] += "DeviceSync" not in call.name and "CtxSync" not in call.name
-            return self._last_done(end + _SKEW_NS, lambda each: not each.parent or each.parent.start < start)
+        if call.synchronises:
+            self.assumed["synchronisations"] += call.synchronises == "some"
+            return self._newly_awaited(start, end)
         queued = bisect_right(self._launched, start) - bisect_right(self._finished, start)
         if queued >= _FULL_QUEUE and end - start > 3 * self._quick_launch:
-            freed = [each for each in self._last_done(end, lambda _: True) if each.end > start]
-            self.assumed["full queue"] += bool(freed)
+            freed = [each for each in self._last_done(end, lambda _: True, since=start) if each.end > start]
+            self.assumed["full_queue"] += bool(freed)
             return freed
         return []
+
+    def _newly_awaited(self, start: int, end: int) -> list[Slice]:
+        """The host goes on in order, so a stream that an earlier synchronisation drained need not be awaited again."""
+        tracks = sorted(self._undrained, key=self._places.__getitem__)
+        found = self._last_on(tracks, end + _SKEW_NS, lambda each: not each.parent or each.parent.start < start)
+        self._undrained -= {each.track for each in found if each is self._run[each.track][-1]}
+        return found
 
     def _last_done(self, time: int, wanted: Callable[[Slice], bool], since: int | None = None) -> list[Slice]:
         """On each stream; with `since`, only on those where something ended from then on."""
@@ -183,6 +187,9 @@ class Graph:
             first, last = (bisect_left(self._stream_ends, (bound,)) for bound in (since, time + 1))
             if last - first < len(self._run):
                 tracks = sorted({track for _, track in self._stream_ends[first:last]}, key=self._places.__getitem__)
+        return self._last_on(tracks, time, wanted)
+
+    def _last_on(self, tracks: Iterable[int], time: int, wanted: Callable[[Slice], bool]) -> list[Slice]:
         found = (next((e for e in reversed(self._run[t][-8:]) if e.end <= time and wanted(e)), None) for t in tracks)
         return [each for each in found if each]
 
@@ -201,17 +208,21 @@ class Graph:
             and (work.role == "communication" or work.start > ready + self._gap)
         ):
             launched = work.parent.start if work.parent else work.start
-            since = None if work.role == "communication" else ready if self._blind else work.start - _HANDOVER_NS
+            since: int | None = ready if self._blind else work.start - _HANDOVER_NS
+            if work.role == "communication":
+                # What had ended when the collective before it was launched, that one has waited for.
+                before = run[-1].parent if run and run[-1].role == "communication" else None
+                since = before.start if before else None
             for other in self._last_done(work.start, lambda e: not e.parent or e.parent.start <= launched, since):
                 is_handover = other.end > ready and (self._blind or work.start - other.end < _HANDOVER_NS)
                 if other.track != work.track and (
                     is_handover or (work.role, other.role) == ("communication", "compute")
                 ):
                     needs.append((self._ends[other], self._gap, "stream wait"))
-                    self.assumed["stream waits"] += 1
+                    self.assumed["stream_waits"] += 1
         needs = needs or [(0, 0, "queue")]
         last = max(needs, key=lambda need: self._times[need[0]] + need[1])
-        self.assumed["late starts"] += bool(work.parent) and work.start - self._times[last[0]] > _LATE_NS + (
+        self.assumed["late_starts"] += bool(work.parent) and work.start - self._times[last[0]] > _LATE_NS + (
             work.parent.end - work.parent.start if work.parent else 0
         )
         edges = []
@@ -221,6 +232,7 @@ class Graph:
         started = self._add(work.start, edges)
         self._ends[work] = self._add(work.end, [Edge(started, work.end - work.start, "device", work)])
         run.append(work)
+        self._undrained.add(work.track)
         insort(self._stream_ends, (work.end, work.track))
 
     def _add(self, time: int, edges: list[Edge]) -> int:
@@ -246,7 +258,7 @@ class Graph:
         """The steps, by the time model. Without steps: from the first work to the last."""
         work = grouped(self._ends, lambda each: each.step)
         if not self._stretch.steps:
-            computing = [each for each in self._host if each.operator and each.end in self._marks]
+            computing = [each for each in self._host if each.computes and each.end in self._marks]
             ends = list(self._ends.values()) or [self._marks[each.end] for each in computing]
             starts = [end - 1 for end in self._ends.values()] or [self._starts.get(each, 0) for each in computing]
             last = max(ends, key=times.__getitem__, default=0)

@@ -1,6 +1,11 @@
 """What `diagnose` looks for. A new kind of finding is a function here, and its name in `diagnosis.py`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from profdb.db.units import duration
+from profdb.queries.layout import Layout
+from profdb.queries.results import Listed
 
 
 @dataclass(frozen=True)
@@ -24,3 +29,37 @@ class Finding:
     """In the user's code."""
     operator: str | None = None
     """The key of the operator that it is about."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} in {self.phase}" if self.phase else self.title
+
+    @property
+    def stake_in_words(self) -> str | None:
+        if not self.at_stake_ns:
+            return None
+        return duration(self.at_stake_ns) + (f", {self.step_percent:.0f}%" if self.step_percent else "")
+
+    @property
+    def gain_in_words(self) -> str | None:
+        if self.gain_ns is None:
+            return None
+        what = "Halving it" if self.code == "dominant_operator" else "Fixing it"
+        return f"{what} gives back {'about' if self.gain_from == 'replay' else 'at most'} {duration(self.gain_ns)}."
+
+
+class Findings(Listed[Finding]):
+    """The most important first."""
+
+    def __init__(self, items: Iterable[Finding] = ()) -> None:
+        super().__init__(Finding, items)
+
+    def layout(self) -> Layout:
+        lines = []
+        for number, finding in enumerate(self, 1):
+            lines.append(f"{number}. {finding.heading}" + (f" ({stake})" if (stake := finding.stake_in_words) else ""))
+            details = (finding.evidence, finding.place and f"In: {finding.place}", finding.gain_in_words)
+            lines += [f"   {detail}" for detail in (*details, f"Try: {finding.advice}") if detail]
+        gains = sum(finding.gain_ns is not None for finding in self)
+        notes = ["Each gain is for that fix alone. They overlap, and do not add up."] if gains > 1 else []
+        return Layout(lines or ["Nothing stands out."], notes=notes)

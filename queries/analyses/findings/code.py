@@ -5,10 +5,10 @@ from functools import cached_property
 
 from profdb.db.tables import code
 from profdb.db.units import duration, shortened
-from profdb.queries.analyses.code import FRAME, FUNCTION, Steady
 from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.idle import Culprit, idle
 from profdb.queries.analyses.roofline import roofline
+from profdb.queries.analyses.steady import FRAME, FUNCTION, Steady
 from profdb.queries.causes.cause import place_in_words
 from profdb.queries.causes.matching import common_module
 from profdb.queries.scope import Clause, Scope, grouped

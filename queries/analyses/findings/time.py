@@ -1,11 +1,11 @@
 """Findings about a step's time."""
 
-import re
 from collections.abc import Callable, Iterator
 from statistics import median
 
 import sqlalchemy as sa
 
+from profdb.db.meanings.names import Names
 from profdb.db.tables import events, rollups
 from profdb.db.units import bandwidth, duration, shortened
 from profdb.db.words import named_ranks
@@ -18,17 +18,13 @@ from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 # The part of a step from which each finding is worth a line.
 _INPUT, _COMMUNICATION, _IDLE, _COMPILING, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.02, 0.20, 0.60, 0.01
 _COPIES = 0.20
-_MATRIX = re.compile(
-    r"gemm|matmul|mm$|conv|cijk_|xmma|attention|attn|fmha|[wd]grad|fprop|nvjet|^CUDA graph", re.IGNORECASE
-)
-_COMPILER = re.compile(r"_compile\.compile_inner|entire_frame_compile|XlaCompile|backend_compile")
 
 
 class StepTime:
     """One phase of a run, or all of it where it has no phases."""
 
     def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+        self._scope, self._names = scope, Names()
         self.splits = [times for times in device_times(scope) if times.span_ns]
         self._has_device = any(times.devices for times in self.splits)
         step_ns = mean(row["time_ns"] for row in scope.all(rollups.step, scope.counted(rollups.step)))
@@ -183,7 +179,8 @@ class StepTime:
         if top and top.name and self.whole_ns:
             # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
             time_ns = top.time_ns / max([1, *(times.devices for times in self.splits)])
-            limit = _MATRIX_OPERATOR if _MATRIX.search(top.name.rpartition("/")[2]) else _OPERATOR
+            is_matrix = any(self._names.means(of, top.name.rpartition("/")[2]) for of in ("matrix", "whole_graph"))
+            limit = _MATRIX_OPERATOR if is_matrix else _OPERATOR
             if time_ns > limit * self.whole_ns:
                 self.dominant = top.name
                 yield Finding(
@@ -201,7 +198,9 @@ class StepTime:
         scope, table = self._scope, rollups.op_step
         query = scope.select_with_op(table, OP.name, sa.func.sum(table.c.total_ns).label("ns")).group_by(OP.name)
         query = query.where(scope.counted(table), table.c.step.is_not(None), OP.name.contains("ompile"))
-        spent = max((row["ns"] for row in scope.rows(query) if _COMPILER.match(row["name"])), default=0)
+        spent = max(
+            (row["ns"] for row in scope.rows(query) if self._names.means("compilation", row["name"])), default=0
+        )
         spent /= max(scope.counted_steps().values(), default=1)
         if self.whole_ns and spent > _COMPILING * self.whole_ns:
             yield Finding(

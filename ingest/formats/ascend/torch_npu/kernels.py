@@ -49,7 +49,6 @@ def kernel_batches(file: InputFile, recording: Recording) -> Iterator[Columns]:
         header.power("start_time", "us"), header.power("duration", "us")
     except ValueError as error:
         raise InputError(f"{file.path}, line {table.header_line}: {error}.") from None
-    recording.facts.timed_as_version = recording.facts.timed_as_version or 1
     kernels = _Kernels(table, recording)
     parsed = table.parse(kernels.parse, is_total=_sums_others)
     while found := list(islice(parsed, _ROWS_PER_BATCH)):
@@ -141,8 +140,6 @@ class _Kernels:
             device = device or recording.facts.device
             track = recording.track(f"NPU {device or ''}".strip(), stream, thread=f"Stream {stream}", device=device)
             role = "communication" if communicates else None
-            if row.get("name", "").endswith("AicpuKernel"):
-                recording.facts.timed_as_version = 2
             site = Site(
                 track, "kernel", row.get("name", ""), "kernel", row.get("type"), row.get("input_shapes"), role=role
             )

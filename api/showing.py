@@ -1,0 +1,21 @@
+"""What the shells need to show a result: its layout, and each cell as text."""
+
+from profdb.queries.layout import Layout, Row, Table, table
+from profdb.text import duration, heading, printable, readable
+
+__all__ = ["Layout", "Row", "Table", "cell_text", "heading_of", "is_numeric", "table"]
+
+
+def heading_of(shown: Table, column: str) -> str:
+    return shown.headings.get(column) or heading(column).replace("_", " ")
+
+
+def cell_text(shown: Table, row: Row, column: str) -> str:
+    value = shown.value(row, column)
+    if shown.units.get(column) == "ms" and value is not None:
+        return duration(value * 1e6)
+    return printable(readable("" if column in shown.labels else column, value))
+
+
+def is_numeric(shown: Table, column: str) -> bool:
+    return column not in shown.labels and any(type(row[column]) in (int, float) for row in shown.rows)

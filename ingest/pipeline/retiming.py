@@ -1,0 +1,48 @@
+"""For which sources a newer version of a reader gives other times. Only sources timed alike are compared."""
+
+from collections.abc import Callable
+
+from profdb.ingest.reader.chrome.dialects import is_of_later_dialect
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.source import Source
+
+_Test = Callable[[Source, Recording], bool]
+
+
+def _later_dialect(source: Source, recording: Recording) -> bool:
+    is_merged = isinstance(source.details.get("part"), tuple)
+    return is_merged or any(is_of_later_dialect(site, recording.tracks[site.track]) for site in recording.sites)
+
+
+def _collectives_on_ai_cpu(source: Source, recording: Recording) -> bool:
+    return any(site.category == "kernel" and site.name.endswith("AicpuKernel") for site in recording.sites)
+
+
+def _tpu_operators(source: Source, recording: Recording) -> bool:
+    return any(site.kind in ("xla_op", "xla_async") and site.role for site in recording.sites)
+
+
+def _problem(code: str) -> _Test:
+    return lambda source, recording: code in recording.problems.found
+
+
+_RETIMED: dict[str, list[tuple[int, _Test]]] = {
+    "chrome": [(2, _later_dialect)],
+    "gaudi.synapse": [(2, _later_dialect)],
+    "mindspore.timeline": [],
+    "msprof.kernels": [(2, _collectives_on_ai_cpu)],
+    "msprof.step_trace": [(2, _problem("unknown_event"))],
+    "msprof.timeline": [(2, _later_dialect), (2, _collectives_on_ai_cpu)],
+    "nsys.sqlite": [(2, _problem("whole_graphs"))],
+    "tensorflow.xplane": [(2, _tpu_operators)],
+    "torch_npu.kernels": [(2, _collectives_on_ai_cpu)],
+    "torch_npu.trace": [(2, _later_dialect), (2, _collectives_on_ai_cpu)],
+}
+"""By built-in reader: each version that changed times, with a test for the sources whose times it changed."""
+
+
+def timed_as_version(source: Source, recording: Recording) -> int | None:
+    """The oldest version of its reader that gives this source the same times. A plug-in may say so itself."""
+    if source.format not in _RETIMED:
+        return recording.facts.timed_as_version
+    return max((version for version, applies in _RETIMED[source.format] if applies(source, recording)), default=1)

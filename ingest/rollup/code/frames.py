@@ -1,0 +1,145 @@
+"""What a slice is in a code path: a module, the user's function, an operator, a kernel, or nothing at all."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from profdb.db.columns import Mask
+from profdb.db.meanings.kinds import is_device_work, kind_of
+from profdb.db.meanings.names import op_key
+from profdb.db.names import storable
+from profdb.ingest.reader.recording import Site
+from profdb.ingest.rollup.catalog import Catalog
+
+_INSTALL_PREFIX = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python3[.\d]*t?)/")
+_NUMBERED = re.compile(r"\d+\W*$")
+_SCOPED_KINDS = ("aicore", "aicpu", "gpu_op", "tf_op")
+# JAX wraps a scope in its transforms, as in transpose(jvp(layer)).
+_TRANSFORM = re.compile(r"\[.*\]|\b(?:transpose|jvp|vmap|p?jit|pmap|xla_pmap)\(|\)|:[^/]*$")
+
+
+class Frame(NamedTuple):
+    kind: str
+    name: str
+    file: str | None = None
+    line: int | None = None
+    phase: str | None = None
+    """The phase that begins with it."""
+    role: str | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, str | None]:
+        """The same in every build and wherever the code is installed."""
+        return self.kind, self.name, self.file and self.file.rpartition("/")[2]
+
+
+ROOT = Frame("root", "")
+
+
+class Frames:
+    """Its arrays are by site, unless they say otherwise."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._names = catalog, catalog.names
+        self._is_library_file = cache(catalog.names.is_library)
+        self.all: list[Frame] = []
+        self._numbers: dict[Frame, int] = {}
+        of_ops = map(self._frame, catalog.ops, catalog.keys, catalog.op_roles)
+        self.of_op = np.array([-1 if frame is None else self._number(frame) for frame in of_ops], np.int64)
+        is_numbered_mark = catalog.where(lambda site: site.marks_step and bool(_NUMBERED.search(site.name)))
+        self.of_site = np.where(is_numbered_mark | catalog.probe, -1, self.of_op[catalog.op])
+        """-1 for a slice whose time belongs to the frame around it."""
+        self.is_library, self.is_function = self.of_kind("library"), self.of_kind("function")
+        is_left_out_range = (catalog.marker | catalog.annotation) & (self.of_site < 0)
+        self.holds_own_code = self.is_function | self.of_kind("annotation") | is_left_out_range
+        """A library's function that is called directly within one of these is called by the user."""
+        self.is_backward = self.of_kind("operator") & catalog.backward
+        self.has_modules = bool(self.of_kind("module").any())
+        self.names_forward = any(frame.phase == "forward" for frame in self.all)
+
+    def of_kind(self, kind: str) -> Mask:
+        found: Mask = np.array([*(frame.kind == kind for frame in self.all), False], bool)[self.of_site]
+        return found
+
+    def scoped(self, site: Site, leaf: Frame, stated: str | None) -> list[Frame]:
+        """The frames that a name such as `Default/net-Net/fc-Dense/MatMul-op3` spells out, down to the slice's own."""
+        means = self._names.means
+        spells_scopes = "/" in site.name and (site.kind in _SCOPED_KINDS or means("scoped", site.name))
+        if not (stated or spells_scopes):
+            return [leaf]
+        scope = stated or site.name
+        phase = next((p for p in ("optimizer", "recompute", "backward") if means(f"{p}_scope", scope)), "forward")
+        *parts, last = _TRANSFORM.sub("", storable(scope)).split("/")
+        frames = [
+            Frame("operator" if means("gradient_scope", part) else "scope", part)
+            for part in parts
+            if part and not means("no_scope", part)
+        ]
+        leaf = leaf._replace(phase=leaf.phase or phase)
+        if stated:
+            return [*frames, Frame("operator", op_key(last), phase=phase), leaf]
+        return [*frames, leaf._replace(name=op_key(last))]
+
+    def in_text(self, stack: str) -> list[Frame]:
+        """The user's functions in a stack that an operator states. Its lines are not where they begin."""
+        frames = (self._function(storable(line.strip())) for line in reversed(stack.split(";")))
+        return [frame._replace(line=None) for frame in frames if frame.kind == "function" and frame.file]
+
+    def _number(self, frame: Frame) -> int:
+        if frame not in self._numbers:
+            self._numbers[frame] = len(self.all)
+            self.all.append(frame)
+        return self._numbers[frame]
+
+    def _frame(self, op: Site, key: str, role: str | None) -> Frame | None:
+        call, means, name = kind_of(op.kind).call, self._names.means, storable(key)
+        if is_device_work(op.kind, role):
+            return Frame("kernel", name)
+        if call == "launch" or op.kind == "npu_runtime":
+            if means("allocator", key):
+                return Frame("allocator", name)
+            return Frame("sync", name) if means("synchronisation", key) else None
+        if call and means("garbage_collection", key):
+            return Frame("gc", name)
+        phase = "input" if role == "input" else "optimizer" if means("optimizer", key) else None
+        if call == "function":
+            return self._function(storable(op.name))._replace(phase=phase)
+        if call and means("around_a_step", key):
+            return None
+        if self._is_annotation(op, key, role, has_phase=phase is not None):
+            return Frame("annotation", name, phase=phase or self._phase_in(key), role=role)
+        is_host_xla = op.kind == "xla_op" and not self._catalog.has_device
+        if call in ("annotation", "operator") or op.kind == "tf_op" or is_host_xla:
+            return Frame("operator", name, phase=phase, role=role)
+        return Frame("call", name, phase=phase, role=role) if call else None
+
+    def _is_annotation(self, op: Site, key: str, role: str | None, *, has_phase: bool) -> bool:
+        """Some profilers file ranges among their operators, and others operators among their ranges."""
+        call, means = kind_of(op.kind).call, self._names.means
+        if call == "operator":
+            return has_phase or means("range_among_operators", key)
+        if call != "annotation" or role == "communication":
+            return False
+        return not (means("operator_among_ranges", key) or means("collective_operators", op.name))
+
+    def _phase_in(self, name: str) -> str | None:
+        """A range that the program calls its forward pass, say, and nothing else."""
+        told = [phase for phase in ("forward", "backward", "optimizer") if self._names.means(f"{phase}_range", name)]
+        return told[0] if len(told) == 1 else None
+
+    def _function(self, name: str) -> Frame:
+        if module := self._names.match("module", name):
+            return Frame("module", module["name"])
+        if not (found := self._names.match("function", name)):
+            return Frame("library" if name.startswith(("<", "$")) else "function", op_key(name))
+        file = _INSTALL_PREFIX.sub("", found["file"].replace("\\", "/"))
+        return Frame("library" if self._is_library_file(file) else "function", found["name"], file, int(found["line"]))
+
+
+def module_class(frame: Frame) -> str:
+    """`Linear_3` is a `Linear`, and so is MindSpore's `fc1-Linear`."""
+    if frame.kind == "annotation":
+        return frame.name
+    return re.sub(r"_\d+$", "", frame.name if frame.kind == "module" else frame.name.rpartition("-")[2])

@@ -1,0 +1,143 @@
+"""The distinct code paths of a source, each with its module, function and phase."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from profdb.db.columns import Ints
+from profdb.db.words import operator_in_phase
+from profdb.ingest.reader.problems import Problems
+from profdb.ingest.rollup.code.frames import ROOT, Frame, Frames, module_class
+
+MOST_PATHS, MOST_DEPTH = 200_000, 200
+ROOT_PATH = 0
+
+
+class Autograd(IntEnum):
+    """What autograd's records say of a call."""
+
+    NOTHING = 0
+    RECORDS_GRADIENT = 1
+    BEGINS_BACKWARD = 2
+
+
+@dataclass(slots=True)
+class Path:
+    parent: int
+    frame: Frame
+    phase: str
+    depth: int = 0
+    module: int = -1
+    is_module: bool = False
+    function: Frame | None = None
+    """The innermost one that is the user's."""
+    operator: int = -1
+    """The path of the outermost operator within that function or module."""
+    in_autograd: bool = False
+    is_wrapper: bool = False
+    """A library's function that only leads to other frames. Its time belongs to its parent."""
+
+
+@dataclass(slots=True)
+class Module:
+    parent: int
+    path: str
+    module_class: str
+    forward: Frame | None = None
+
+
+class Paths:
+    def __init__(self, problems: Problems, frames: Frames, *, has_autograd: bool) -> None:
+        self._problems, self._has_modules = problems, frames.has_modules
+        self.all = [Path(-1, ROOT, "other")]
+        """A path comes after its parent."""
+        self.modules: list[Module] = []
+        self._numbers: dict[tuple[object, ...], int] = {}
+        self._module_numbers: dict[tuple[int, str], int] = {}
+        self._modules_by_name: dict[str, int] = {}
+        # Where nothing tells the forward pass from the rest, every operator is taken for it.
+        self._all_is_forward = not (has_autograd or frames.has_modules or frames.names_forward)
+
+    def below(self, above: int, frame: Frame, autograd: int = Autograd.NOTHING) -> int:
+        """The path of a frame that is called on the path `above`."""
+        if frame.kind == "library" and not self.all[above].function:
+            return above
+        if self.all[above].frame.kind == "library":
+            self.all[above].is_wrapper = True
+            above = self.all[above].parent
+        if frame.kind == "function" and (again := self._recursion(above, frame)) is not None:
+            return again
+        parent = self.all[above]
+        phase = self._phase(parent, frame, autograd)
+        if (above, frame.identity, phase) not in self._numbers:
+            # Kernels keep their paths, so that device time is never taken for the host's.
+            if (len(self.all) >= MOST_PATHS or parent.depth >= MOST_DEPTH) and frame.kind != "kernel":
+                self._problems.add_once("paths_cut")
+                return above
+            self._numbers[above, frame.identity, phase] = len(self.all)
+            self.all.append(self._new(above, frame, phase, autograd))
+        return self._numbers[above, frame.identity, phase]
+
+    def _new(self, above: int, frame: Frame, phase: str, autograd: int) -> Path:
+        parent = self.all[above]
+        path = Path(above, frame, phase, parent.depth + 1, parent.module, False, parent.function, parent.operator)
+        path.in_autograd = parent.in_autograd or autograd == Autograd.BEGINS_BACKWARD
+        if frame.kind == "function":
+            path.function, path.operator = frame, -1
+            if parent.frame.kind == "module" and frame.name == "forward":
+                self.modules[parent.module].forward = frame
+        elif frame.kind in ("module", "scope") or (frame.kind == "annotation" and not self._has_modules):
+            path.module, path.is_module, path.operator = self._module(parent.module, frame, phase), True, -1
+        elif frame.kind == "operator" and parent.operator < 0:
+            path.operator = len(self.all)
+        return path
+
+    def _recursion(self, above: int, frame: Frame) -> int | None:
+        """The path on which this function already runs, within the same module."""
+        while (path := self.all[above]).frame.kind == "function":
+            if path.frame == frame:
+                return above
+            above = path.parent
+        return None
+
+    def _phase(self, parent: Path, frame: Frame, autograd: int) -> str:
+        if autograd == Autograd.BEGINS_BACKWARD:
+            return "backward"
+        is_forward = frame.kind == "module" or autograd == Autograd.RECORDS_GRADIENT
+        if parent.phase in ("other", "forward"):
+            is_forward |= frame.kind == "operator" and self._all_is_forward
+            return frame.phase or ("forward" if is_forward else parent.phase)
+        if parent.phase == "backward" and ((is_forward and parent.in_autograd) or frame.phase == "optimizer"):
+            return frame.phase or "recompute"
+        return parent.phase
+
+    def _module(self, parent: int, frame: Frame, phase: str) -> int:
+        # A module that is run again for its gradient is called from autograd, and not from its parent.
+        if phase == "recompute" and frame.kind == "module" and frame.name in self._modules_by_name:
+            return self._modules_by_name[frame.name]
+        if (parent, frame.name) not in self._module_numbers:
+            self._module_numbers[parent, frame.name] = len(self.modules)
+            self._modules_by_name.setdefault(frame.name, len(self.modules))
+            path = frame.name if parent < 0 else f"{self.modules[parent].path}/{frame.name}"
+            self.modules.append(Module(parent, path, module_class(frame)))
+        return self._module_numbers[parent, frame.name]
+
+    def without_wrappers(self) -> Ints:
+        """For each path, the one that its time belongs to."""
+        return np.array([path.parent if path.is_wrapper else n for n, path in enumerate(self.all)], np.int64)
+
+    def outermost_operator(self, number: int) -> int:
+        """The path of its operator, else itself."""
+        return number if self.all[number].operator < 0 else self.all[number].operator
+
+    def module_id(self, number: int) -> int | None:
+        return None if self.all[number].module < 0 else self.all[number].module
+
+    def doing(self, number: int) -> str | None:
+        """What the host does on a path, in a word: the operator that the user called, else the innermost frame."""
+        path = self.all[number]
+        if path.operator >= 0:
+            operator = self.all[path.operator]
+            return operator_in_phase(operator.frame.name, operator.phase, path.phase)
+        return module_class(path.frame) if path.frame.kind == "module" else path.frame.name or None

@@ -1,0 +1,58 @@
+"""The second stage: from the tree to the steps, and each slice's step."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from profdb.db.columns import NULL, Ints
+from profdb.db.meanings.steps import STEP_PHASES
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.reader.spool import Spool
+from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.steps.inference import Inference
+from profdb.ingest.rollup.steps.marks import told_steps
+from profdb.ingest.rollup.steps.spans import Spans
+from profdb.ingest.rollup.steps.status import Contents, Status, judge
+from profdb.ingest.rollup.steps.timing import Clock, Timing
+from profdb.ingest.rollup.tree import Tree
+from profdb.ingest.rollup.tree.slices import Launches, Slices
+
+
+@dataclass(frozen=True)
+class Steps:
+    spans: Spans
+    contents: Contents
+    status: Status
+    timing: Timing
+    of_slices: Spool[Ints]
+    """For each bucket, the index of each slice's step."""
+
+    @cached_property
+    def kinds(self) -> Ints:
+        """By step: the index of its phase in `STEP_PHASES`."""
+        return np.array([*(STEP_PHASES.index(step.phase) for step in self.spans.steps), 0], np.int64)
+
+
+def find_steps(recording: Recording, catalog: Catalog, tree: Tree) -> Steps:
+    spans = Inference(recording, catalog, tree).complete(told_steps(recording, catalog, tree))
+    of_slices: Spool[Ints] = Spool(recording.folder / "steps")
+    contents, clock = Contents(catalog, spans), Clock(catalog, spans)
+    for slices, launches in tree:
+        of_slices.append(step := _steps_of(slices, launches, spans))
+        contents.add(slices, step)
+        clock.add(slices, launches, step)
+    timing = clock.timing()
+    if spans.steps and timing.lacks_earlier_work:
+        recording.problems.add("earlier_work_missing")
+    return Steps(spans, contents, judge(recording, spans, contents), timing, of_slices)
+
+
+def _steps_of(slices: Slices, launches: Launches, spans: Spans) -> Ints:
+    """Device work is in the step that launched it, unless the reader has stated another."""
+    step = spans.at(slices.start_ns, slices.stated_step)
+    launches = launches[slices.stated_step[launches.row] == NULL]
+    found = launches[launches.is_found]
+    step[found.row] = spans.at(found.launch_ns, found.stated_step)
+    step[launches.row[np.flatnonzero(launches.is_orphan)]] = spans.outside
+    return step

@@ -1,0 +1,121 @@
+"""The arithmetic and the time of each operator with one set of inputs. Nested operators count once."""
+
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from profdb.ingest.reader.recording import Recording
+from profdb.ingest.rollup import arithmetic
+from profdb.ingest.rollup.arguments import Signature
+from profdb.ingest.rollup.arithmetic import Cost
+from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.code import Code
+from profdb.ingest.rollup.code.frames import Frame
+from profdb.ingest.rollup.code.operator_calls import OperatorCall
+from profdb.ingest.rollup.sums.path_sums import PHASES, PathSums
+
+_UNKNOWN = Cost("other", None, None, None)
+
+
+class _Key(NamedTuple):
+    """What tells the rows of `op_cost` apart."""
+
+    kind: int
+    module: int | None
+    phase: str
+    name: str
+    shapes: str | None
+    cost: Cost
+
+
+class _Tensor(msgspec.Struct):
+    data_type: str = ""
+    shape: str = ""
+
+
+def write_costs(recording: Recording, catalog: Catalog, code: Code, sums: PathSums) -> None:
+    owners, costs = _owners(code.operator_calls)
+    totals = [dict(zip(vars(sums.totals), row, strict=True)) for row in sums.totals.rows()]
+    collectives, is_tf32 = catalog.communicating_keys(), cache(lambda name: catalog.names.means("tf32", name))
+    for row in (row for row in totals if row["operator_call"] >= 0):
+        cost = costs[owner := owners[row["operator_call"]]]
+        if cost and cost.dtype == "fp32" and is_tf32(code.paths.all[row["path"]].frame.name):
+            costs[owner] = cost._replace(dtype="tf32")
+
+    @cache
+    def family_apart(frame: Frame) -> str | None:
+        """For device work that its own memory and arithmetic do not limit."""
+        if frame.role == "communication" or (frame.kind == "kernel" and frame.name in collectives):
+            return "communication"
+        is_transfer = any(catalog.names.means(meaning, frame.name) for meaning in ("host_transfer", "other_transfer"))
+        return "transfer" if frame.kind == "kernel" and is_transfer else None
+
+    found: dict[_Key, Counter[str]] = defaultdict(Counter)
+    for row in totals:
+        frame, owner = code.paths.all[row["path"]].frame, owners[row["operator_call"]]
+        where = (row["kind"], code.paths.module_id(row["path"]), PHASES[sums.phase[row["path"], row["kind"]]])
+        if owner >= 0 and not family_apart(frame):
+            call, is_owner = code.operator_calls[owner], owner == row["operator_call"]
+            name = call.key.rpartition("/")[2] if call.site.op_type else call.key
+            figures = found[_Key(*where, name, call.shapes, costs[owner] or _UNKNOWN)]
+            figures["calls"] += row["operator_calls"] if is_owner else 0
+            figures["steady_calls"] += row["steady_operator_calls"] if is_owner else 0
+        elif frame.kind in ("kernel", "operator"):
+            figures = found[_Key(*where, frame.name, None, _UNKNOWN._replace(family=family_apart(frame) or "other"))]
+            figures["calls"] += row["calls"]
+            figures["steady_calls"] += row["steady_calls"]
+        else:
+            continue
+        figures["host_ns"] += row["host_ns"]
+        figures["device_ns"] += row["device_ns"]
+        figures["steady_ns"] += row["steady_device_ns" if catalog.has_device else "steady_host_ns"]
+    for key, figures in found.items():
+        if figures["device_ns" if catalog.has_device else "calls"]:
+            _write_row(recording, key, figures, has_device=catalog.has_device)
+
+
+def _write_row(recording: Recording, key: _Key, figures: Counter[str], *, has_device: bool) -> None:
+    cost, calls = key.cost, figures["calls"]
+    recording.add(
+        "op_cost",
+        work_id=key.kind,
+        name=key.name,
+        module_id=key.module,
+        phase=key.phase,
+        family=cost.family,
+        shapes=key.shapes,
+        dtype=cost.dtype,
+        calls=calls,
+        flops=None if cost.flops is None else float(cost.flops * calls),
+        bytes=None if cost.bytes is None else float(cost.bytes * calls),
+        device_ns=figures["device_ns"] if has_device else None,
+        host_ns=figures["host_ns"],
+        steady_calls=figures["steady_calls"],
+        steady_ns=figures["steady_ns"],
+    )
+
+
+def _owners(calls: list[OperatorCall]) -> tuple[list[int], list[Cost | None]]:
+    """For each call the outermost one around it that has a cost, else itself, and last -1 for none; and the costs."""
+    cost = cache(arithmetic.cost)
+    owners: list[int] = []
+    costs: list[Cost | None] = []
+    for number, call in enumerate(calls):
+        is_inner = call.outer >= 0 and costs[owners[call.outer]] is not None
+        owners.append(owners[call.outer] if is_inner else number)
+        costs.append(None if is_inner else cost(call.key, call.site.op_type, call.shapes, _with_outputs(call)))
+    return [*owners, -1], costs
+
+
+def _with_outputs(call: OperatorCall) -> Signature:
+    """MindSpore tells an operator's types and outputs with the operator, and not with each call."""
+    try:
+        told = msgspec.json.decode(call.site.op_info or "{}", type=dict[str, _Tensor])
+    except msgspec.DecodeError:
+        return call.signature
+    if not (made := told.get("output_0")):
+        return call.signature
+    types = tuple(tensor.data_type for name, tensor in told.items() if name.startswith("input"))
+    return call.signature._replace(types=types, outputs=made.shape, output_types=made.data_type)

@@ -1,0 +1,78 @@
+"""Format 3: each slice's code path, and what steps of several kinds, compiled code and pipelines need."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+INT64 = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_EVENT_TABLES = (
+    *("arg_set", "slice", "kernel_counter", "launch", "instant"),
+    *("counter_sample", "flow_point", "slice_block", "longest_slice"),
+)
+_STEP_TIMES = "step, start_ns, dur_ns, iteration_interval_ns, fp_and_bp_ns, tail_ns"
+
+
+def upgrade() -> None:
+    _drop_orphans()
+    _keep_steps_that_format_1_wrote()
+    _refuse_older_writers()
+    _add("source", _flag("host_is_named", default=True))
+    _add("slice", sa.Column("path_id", sa.Integer()))
+    _add("code_path", sa.Column("path_id", sa.Integer()))
+    op.execute("UPDATE store_format SET version = 3, oldest_client = 3")
+
+
+def _drop_orphans() -> None:
+    """In 0.2, a prune or a delete beside a rebuild could leave events behind."""
+    connection = op.get_bind()
+    keeping = set(connection.execute(sa.text("SELECT id FROM source WHERE has_events")).scalars())
+    for table in _EVENT_TABLES:
+        # From each source to the next by the table's key, which reads no events.
+        following, source_id = sa.text(f"SELECT min(source_id) FROM {table} WHERE source_id > :id"), -1
+        while (source_id := connection.execute(following, {"id": source_id}).scalar_one()) is not None:
+            if source_id not in keeping:
+                connection.execute(sa.text(f"DELETE FROM {table} WHERE source_id = :id"), {"id": source_id})
+
+
+def _keep_steps_that_format_1_wrote() -> None:
+    """A 0.1 that was running during the upgrade to format 2 went on writing, without what a rebuild starts from."""
+    written_late = (
+        "source_id IN (SELECT s.id FROM source s JOIN step t ON t.source_id = s.id "
+        "WHERE s.rollup_version = 1 AND t.counted AND NOT t.steady)"
+    )
+    op.execute(
+        f"INSERT INTO stated_step (source_id, {_STEP_TIMES}, partial) "
+        f"SELECT source_id, {_STEP_TIMES}, status = 'partial' AND start_ns IS NULL FROM step WHERE {written_late}"
+    )
+    op.execute(
+        "UPDATE op_stat SET stated = TRUE WHERE p50_ns IS NULL AND NOT stated "
+        "AND source_id IN (SELECT id FROM source WHERE rollup_version = 1)"
+    )
+
+
+def _refuse_older_writers() -> None:
+    """0.1 looks at the format only when it connects. It cannot fill a column that it does not know."""
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    last_id = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'source'"
+    last_source_id = op.get_bind().execute(sa.text(last_id)).scalar() if is_sqlite else None
+    for table in ("source", "open_ingest"):
+        _add(table, sa.Column("format_version", sa.Integer(), nullable=False, server_default="2"))
+        with op.batch_alter_table(table, table_kwargs={"sqlite_autoincrement": table == "source"}) as altered:
+            altered.alter_column("format_version", server_default=None)
+    if last_source_id:
+        # SQLite copied the table, and would else give the ids of deleted sources again.
+        op.execute("DELETE FROM sqlite_sequence WHERE name = 'source'")
+        op.execute(f"INSERT INTO sqlite_sequence VALUES ('source', {last_source_id})")
+
+
+def _add(table: str, *columns: sa.Column[Any]) -> None:
+    for column in columns:
+        op.add_column(table, column)
+
+
+def _flag(name: str, *, default: bool) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.true() if default else sa.false())
