@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -59,11 +60,10 @@ class Destination:
         if self._left_to_wrapper:
             return
         try:
+            # No worker is forked from a process that holds an accelerator.
+            usual = {"jobs": 1, "commit": self._commit, "host": socket.gethostname()}
             with profdb.connect(self._db) as db:
-                # No worker is forked from a process that holds an accelerator.
-                report = db.ingest(
-                    *paths, run=self.run, **{"jobs": 1, "commit": self._commit, **options, **self._options}
-                )
+                report = db.ingest(*paths, run=self.run, **usual | options | self._options)
             for warning in report.warnings:
                 log.warning("profdb: %s", warning)
             causes = [source.reason for source in report.failed] + report.unreadable or ["nothing was recognised"]

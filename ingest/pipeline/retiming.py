@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from profdb.db.meanings.kinds import kind_of
 from profdb.ingest.reader.chrome.dialects import is_of_later_dialect
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.source import Source
@@ -22,6 +23,10 @@ def _tpu_operators(source: Source, recording: Recording) -> bool:
     return any(site.kind in ("xla_op", "xla_async") and site.role for site in recording.sites)
 
 
+def _gpu_work(source: Source, recording: Recording) -> bool:
+    return any(kind_of(site.kind).role for site in recording.sites)
+
+
 def _problem(code: str) -> _Test:
     return lambda source, recording: code in recording.problems.found
 
@@ -34,6 +39,7 @@ _RETIMED: dict[str, list[tuple[int, _Test]]] = {
     "msprof.step_trace": [(2, _problem("unknown_event"))],
     "msprof.timeline": [(2, _later_dialect), (2, _collectives_on_ai_cpu)],
     "nsys.sqlite": [(2, _problem("whole_graphs"))],
+    "perfetto": [(2, _gpu_work)],
     "tensorflow.xplane": [(2, _tpu_operators)],
     "torch_npu.kernels": [(2, _collectives_on_ai_cpu)],
     "torch_npu.trace": [(2, _later_dialect), (2, _collectives_on_ai_cpu)],

@@ -27,7 +27,11 @@ def test_a_users_addition_holds_in_the_roll_up_and_in_queries(lite, tmp_path, mo
 
 @pytest.mark.parametrize(
     ("addition", "message"),
-    [("backwards = ['x']", "no list `backwards`"), ("module = ['^Layer ']", "needs the groups"), ("input = 3", "lists")],
+    [
+        ("backwards = ['x']", "no list `backwards`"),
+        ("module = ['^Layer ']", "needs the groups"),
+        ("input = 3", "lists"),
+    ],
 )
 def test_a_wrong_addition_is_named(tmp_path, monkeypatch, addition, message):
     monkeypatch.chdir(tmp_path)

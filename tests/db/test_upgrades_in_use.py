@@ -64,7 +64,9 @@ def test_an_older_process_cannot_begin_an_ingest_or_add_a_source(release, backen
 def test_events_that_a_prune_left_behind_are_cleared(backend, make_url):
     url = releases.restore(FORMAT_2, backend, make_url(backend, migrated=False))
     with releases.connect(url) as connection:
-        connection.execute("UPDATE source SET has_events = FALSE WHERE run_id IN (SELECT id FROM run WHERE name = 'marked')")
+        connection.execute(
+            "UPDATE source SET has_events = FALSE WHERE run_id IN (SELECT id FROM run WHERE name = 'marked')"
+        )
         ((kept,),) = connection.execute("SELECT count(*) FROM v_slice WHERE run = 'all'").fetchall()
     with profdb.connect(url) as db:
         db.upgrade()
@@ -73,7 +75,10 @@ def test_events_that_a_prune_left_behind_are_cleared(backend, make_url):
 
 
 def test_marked_steps_that_0_1_wrote_into_format_2_outlast_a_rebuild(backend, make_url):
-    url, steps = releases.restore(FORMAT_2, backend, make_url(backend, migrated=False)), "select step, start_ns, dur_ns, origin from v_step where run = 'marked' order by source_id, step"
+    url, steps = (
+        releases.restore(FORMAT_2, backend, make_url(backend, migrated=False)),
+        "select step, start_ns, dur_ns, origin from v_step where run = 'marked' order by source_id, step",
+    )
     marked = "IN (SELECT source_id FROM v_source WHERE run = 'marked')"
     with releases.connect(url) as connection:
         before = connection.execute(steps).fetchall()

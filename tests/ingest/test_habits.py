@@ -3,7 +3,9 @@
 import gzip
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import combinations_with_replacement
 
 import pytest
 from inputs import capture, interrupted, rows
@@ -132,3 +134,38 @@ def test_no_job_is_lost_merged_or_doubled(db, backend, make_url, tmp_path, monke
         for habit in chance.sample([*HABITS * 3, *["ingest"] * 12], 42):
             getattr(team, habit)()
             team.check()
+
+
+def test_two_habits_at_a_time_leave_every_source_whole(make_url, tmp_path):
+    chance, url = random.Random(0), make_url("postgresql")
+    jobs = [
+        [capture(tmp_path / f"{job}/{rank}.json", job=job, rank=rank, world=2) for rank in (0, 1)] for job in (0, 1)
+    ]
+
+    def act(habit, job):
+        with profdb.connect(url) as db:
+            habits = {
+                "ingest": lambda: db.ingest(*jobs[job], run=f"r{job}", jobs=1, force=True),
+                "prune": lambda: db.prune(keep_last=0),
+                "rebuild": db.rebuild,
+                "delete": lambda: db.delete(f"r{job}"),
+                "copy": lambda: db.copy(make_url("sqlite")),
+            }
+            try:
+                habits[habit]()
+            except profdb.ProfdbError as error:
+                # Only a run that was deleted meanwhile may stop another habit.
+                if not isinstance(error, profdb.NotFoundError) and "was deleted while" not in str(error):
+                    raise
+
+    pairs = list(combinations_with_replacement(["ingest", "prune", "rebuild", "delete", "copy"], 2))
+    with profdb.connect(url) as db, ThreadPoolExecutor(2) as pool:
+        for pair in chance.sample(pairs, len(pairs)):
+            for job in (0, 1):
+                act("ingest", job)
+            list(pool.map(act, pair, (0, 0)))
+            kernels = "select count(*) from v_slice x where x.source_id = s.source_id and kind = 'kernel'"
+            found = rows(db, f"select run, has_events, ({kernels}) from v_source s where status = 'ok'")
+            assert {tuple(of) for _, *of in found} <= {(True, 4), (False, 0)}, pair
+            assert [run for run, *_ in found].count("r1") == 2, pair
+            assert rows(db, "select count(*) from slice where source_id not in (select id from source)") == [(0,)]

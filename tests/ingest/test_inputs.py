@@ -13,7 +13,7 @@ import tarfile
 import zipfile
 
 import pytest
-from inputs import everything, rows, span, trace, write
+from inputs import capture, everything, rows, span, trace, write
 from specimens import lay_out
 
 import profdb
@@ -102,3 +102,24 @@ def test_a_full_disk_keeps_what_was_stored_and_the_same_command_completes_it(mak
         assert subprocess.run(command, capture_output=True).returncode == 0
         assert db.get("r").status == "complete"
         assert db.search("r", "slice", limit=1).total > events / 2
+
+
+def test_an_expanding_file_is_refused_before_it_is_unpacked_up_to_the_limit():
+    expansion = limits.Expansion("t.gz", lambda: ((1 << 20, 100 * n) for n in range(1, 10_000)))
+    with pytest.raises(profdb.InputError, match=r"t\.gz, byte .* expands more than"):
+        expansion.add(5 << 20, 500)
+
+
+@pytest.mark.parametrize("dims", [[{"a": 1}], [[1.5, "x"]], [[[[2]]]], 7, [[-1, 2**80]]])
+def test_a_shape_that_is_no_list_of_numbers_has_no_cost(lite, tmp_path, dims):
+    events = [span("aten::mm", 0, 9, **{"Input Dims": dims, "Input type": ["float"]})]
+    assert lite.ingest(trace(tmp_path / "t.json", events), run="r").ok
+    assert rows(lite, "select flops from v_op_cost") == [(None,)]
+
+
+def test_only_a_host_that_the_files_or_the_user_name_is_shown(db, tmp_path):
+    db.ingest(capture(tmp_path / "a.json"), run="a")
+    db.ingest(capture(tmp_path / "b.json", host="node7"), run="b")
+    db.ingest(capture(tmp_path / "c.json"), run="c", host="node8")
+    assert rows(db, "select host from v_source order by run") == [(None,), ("node7",), ("node8",)]
+    assert db.show("a").ranks[0].host is None

@@ -225,3 +225,33 @@ def test_a_real_trace_has_the_same_slices_times_and_flows_after_an_export(lite, 
     before, after = round_trip(lite, tmp_path)
     assert before["v_flow"]
     assert after == before
+
+
+def test_an_end_with_a_name_closes_the_slice_of_that_name(lite, load):
+    load(event(10, BEGIN, name="a"), event(20, BEGIN, name="b"), event(30, END, name="a"), event(50, END, name="b"))
+    assert rows(lite, SLICES) == [("a", 10, 20), ("b", 20, 30)]
+
+
+def test_rocprofs_categories_are_launches_and_kernels(lite, load):
+    link = {"debug_annotations": [{"name": "corr_id", "uint_value": 5}]}
+    load(
+        {"track_descriptor": {"uuid": 3, "name": "COMPUTE Agent [1] QUEUE [0]"}},
+        event(10, BEGIN, name="hipLaunchKernel", categories=["hip_api"], **link),
+        event(20, END),
+        event(30, BEGIN, name="gemm", categories=["kernel_dispatch"], track_uuid=3, **link),
+        event(90, END, track_uuid=3),
+    )
+    launched = "select k.name, k.dur_ns, c.name from v_slice k join v_slice c on c.id = k.parent_id"
+    assert rows(lite, launched) == [("gemm", 60, "hipLaunchKernel")]
+
+
+def test_a_gpus_render_stages_are_kernels(lite, load):
+    names = {"gpu_specifications": [{"iid": 1, "name": "stream 7"}, {"iid": 2, "name": "Memcpy"}]}
+    stage = {"duration": 40, "hw_queue_iid": 1, "gpu_id": 0}
+    load(
+        {"interned_data": names, "sequence_flags": CLEARED},
+        {"timestamp": 100, "gpu_render_stage_event": stage | {"name": "gemm"}},
+        {"timestamp": 200, "gpu_render_stage_event": stage | {"stage_iid": 2}},
+    )
+    found = rows(lite, "select kind, name, dur_ns from v_slice order by start_ns")
+    assert found == [("kernel", "gemm", 40), ("gpu_memcpy", "Memcpy", 40)]

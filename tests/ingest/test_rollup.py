@@ -127,3 +127,12 @@ def test_numbers_that_mean_something_stay_in_the_key():
         "aten::log2",
     ]
     assert len({op_key(name) for name in [*names, "aten::log10"]}) == 6
+
+
+def test_the_small_trace_of_the_developers_manual(lite, tmp_path):
+    events = [step(1, 0, 100), span("nn.Module: Net_0", 10, 30, "python_function"), span("aten::mm", 15, 15)]
+    lite.ingest(trace(tmp_path / "t.json", [*events, *launch(7, 20, "gemm", 35, 100)]), run="r")
+    assert rows(lite, "select step_ns, compute_ns, idle_ns from v_step_split") == [(135_000, 100_000, 35_000)]
+    assert rows(lite, "select module, phase, device_ns from v_module_stat") == [("Net_0", "forward", 100_000)]
+    idle = rows(lite, "select cause, sum(total_ns) from v_idle group by cause order by cause")
+    assert idle == [("host", 20_000), ("queued", 15_000)]

@@ -9,6 +9,7 @@ from inputs import rows
 from programs import Program
 
 import profdb
+from profdb.queries.analyses.critical.graph import Graph
 
 
 def job(seed, factors):
@@ -121,3 +122,17 @@ def test_without_its_loader_a_real_job_takes_as_long_as_with_workers(lite, corpu
     assert 114e6 < lite.critical_path("latest", scale={"DataLoader": 0}).predicted_step_ns < 130e6
     with pytest.raises(profdb.NotFoundError):
         lite.critical_path("latest", rank=3)
+
+
+def test_the_graph_grows_with_the_streams_and_not_with_their_square(lite, tmp_path, monkeypatch):
+    edges, build = [], Graph.__init__
+    monkeypatch.setattr(Graph, "__init__", lambda self, of: build(self, of) or edges.append(sum(map(len, self.edges))))
+    for streams in (20, 200):
+        program = Program()
+        with program.step(1):
+            for stream in range(streams):
+                program.launch("gemm", 50, stream=100 + stream)
+                program.sync()
+        lite.ingest(program.save(tmp_path / f"{streams}.json"), run=str(streams))
+        lite.critical_path(str(streams))
+    assert edges[-1] < 11 * edges[0]

@@ -20,7 +20,7 @@ _LINK_COLUMNS = ("src_dst", "link_type", "communication_cost", "communication_si
 
 def _places(asked: Asked) -> dict[int, Row]:
     return {
-        row["rank"]: {"host_ip": row["host"], "device_id": row["device"], "rank_id": str(row["rank"])}
+        row["rank"]: {"host_ip": row["host"] or "", "device_id": row["device"], "rank_id": str(row["rank"])}
         for row in asked.rows("rank")
     }
 
