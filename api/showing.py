@@ -14,6 +14,8 @@ def cell_text(shown: Table, row: Row, column: str) -> str:
     value = shown.value(row, column)
     if shown.units.get(column) == "ms" and value is not None:
         return duration(value * 1e6)
+    if shown.units.get(column) == "%":
+        return readable("_percent", value)
     return printable(readable("" if column in shown.labels else column, value))
 
 

@@ -31,6 +31,15 @@ def recorded(release, name):
     return json.loads(gzip.decompress((release / f"{name}.json.gz").read_bytes()))
 
 
+def assert_unchanged(db, release, backend):
+    """Every recorded column has its values, but for `stale`, which tells of the upgrade itself."""
+    then = recorded(release, backend)
+    for view, now in snapshot.shown(db, then["columns"]).items():
+        kept = [place for place, name in enumerate(then["columns"][view]) if name != "stale"]
+        before, after = ([[json.loads(row)[at] for at in kept] for row in of] for of in (then["rows"][view], now))
+        assert after == before, view
+
+
 def job_folder(release, folder):
     with tarfile.open(release / "job.tar.gz") as archive:
         archive.extractall(folder, filter="data")

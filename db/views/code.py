@@ -64,7 +64,6 @@ VIEWS = [
             *stored("t", code.code_path, "step_calls", "step_host_ns", "step_device_ns", "step_idle_ns"),
             *stored("i", code.input_set, "shapes", "types"),
             Field("counted", "(w.counted AND s.counts)", "boolean", "Whether it is of the steps that statistics use."),
-            *stored("t", code.code_path, "path_id"),
         ],
         "THEN JOIN frame f ON f.source_id = t.source_id AND f.id = t.frame_id\n"
         "THEN JOIN work w ON w.source_id = t.source_id AND w.id = t.work_id\n"
@@ -72,7 +71,7 @@ VIEWS = [
         "LEFT JOIN frame o ON o.source_id = t.source_id AND o.id = t.operator_id\n"
         "LEFT JOIN input_set i ON i.source_id = t.source_id AND i.id = t.input_set_id",
         key=("id",),
-    ),
+    ).extended(*stored("t", code.code_path, "path_id")),
     fact_view(
         "v_idle",
         "A cause of a device's idleness in a step, from the first step's start or first work to the last one's end.",

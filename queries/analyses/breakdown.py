@@ -76,9 +76,13 @@ class Breakdown(Tabular):
         columns = ["rank", "phase", "steps step_ns" if has_steps else "span_ns", "compute_ns exposed_communication_ns"]
         columns += ["memory_ns idle_ns" if has_device else "idle_ns"]
         if any(times.input_wait_ns is not None for times in rows):
-            columns.append("idle_for_input_ns")
+            columns.append("idle_for_input_ns input_wait_ns")
         title = f"Device time in {unit}" if has_device else f"No device work was recorded. Host time in {unit}"
-        headings = {"idle_for_input_ns": "of that for input", "hidden_percent": "communication hidden"}
+        headings = {
+            "idle_for_input_ns": "of that for input",
+            "input_wait_ns": "host in the loader",
+            "hidden_percent": "communication hidden",
+        }
         phase = next((f", in a {times.phase} step" for times in self.ranks if times.phase), "")
         tables = [
             table("breakdown", title, rows, " ".join([*columns, "hidden_percent"]), headings=headings),

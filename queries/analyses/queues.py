@@ -94,7 +94,7 @@ class Queues(Tabular):
                 headings={"op_type": "operator", "queue_use_percent": "output queue in use"},
                 indented="op_type",
             ),
-            table("cpu", "CPU use", self.cpu, "rank scope op_id metric mean"),
+            table("cpu", "CPU use", self.cpu, "rank scope op_id metric mean", units={"mean": "%"}),
         ]
         none = "minddata queues. For PyTorch's data loader, see `profdb breakdown`"
         return Layout(list(map(str, self.bottlenecks)), tables, lacking=None if any(of.rows for of in tables) else none)

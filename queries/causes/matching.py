@@ -124,7 +124,7 @@ def _instances(nodes: list[Node]) -> list[Node]:
 
 
 def without_instance(name: str) -> str:
-    return _INSTANCE.sub("", name)
+    return _INSTANCE.sub("", name).removesuffix("_*")
 
 
 def pattern(module: str | None) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ def test_an_upgrade_and_a_client_that_reads_both_finish(release, backend, make_u
         finally:
             is_upgraded.set()
         reader.result()
-        assert snapshot.shown(db, then["columns"]) == then["rows"]
+        releases.assert_unchanged(db, release, backend)
 
 
 @OLD

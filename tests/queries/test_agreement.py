@@ -98,9 +98,10 @@ def test_on_real_traces(lite, corpus, path):
 def test_annotations_are_the_modules_of_both_commands(lite, tmp_path):
     events = []
     for n in range(4):
-        events += [step(n, 1000 * n, 1000)]
-        for at, name in ((1000 * n + 10, "encoder"), (1000 * n + 400, "decoder")):
-            events += [span(name, at, 20, "user_annotation"), *launch(at, at + 5, "gemm", at + 15, 300)]
+        events += [step(n, 1000 * n, 1000), span("cudaDeviceSynchronize", 1000 * n + 70, 560, "cuda_runtime")]
+        for place, name in enumerate(("encoder", "decoder")):
+            at, begins = 1000 * n + 10 + 30 * place, 1000 * n + 25 + 301 * place
+            events += [span(name, at, 20, "user_annotation"), *launch(at, at + 5, "gemm", begins, 300)]
     lite.ingest(trace(tmp_path / "t.json", events), run="r")
     on_path = Counter({each.name: each.time_ns for each in lite.critical_path("r").modules if each.what == "device"})
     assert on_path == {each.module: each.device_ns for each in lite.modules("r").modules}

@@ -38,11 +38,9 @@ def test_a_lost_property_key_or_plug_in_method_and_a_new_required_parameter_are_
 
 @each(releases.WITH_FILES)
 def test_its_database_upgrades_with_every_column_unchanged(release, backend, make_url, tmp_path):
-    then = releases.recorded(release, backend)
     with profdb.connect(releases.restore(release, backend, make_url(backend, migrated=False))) as db:
         db.upgrade()
-        for view, now in snapshot.shown(db, then["columns"]).items():
-            assert now == then["rows"][view], view
+        releases.assert_unchanged(db, release, backend)
         assert db.ingest(trace(tmp_path / "t.json", [span("a", 0, 1)]), run="new").ok
 
 
