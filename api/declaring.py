@@ -12,7 +12,7 @@ Step = Annotated[int | None, "Only this step."]
 Top = Annotated[int, "How many rows to list."]
 Factors = Mapping[str, float]
 """Commands and routes take each as PATTERN=FACTOR."""
-Phase = Annotated[str | None, "Of a server: prefill or decode. By default decode, if the run has such steps."]
+Phase = Annotated[str | None, "prefill, decode or eval. By default the training steps, else those that decode."]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ from profdb.queries.analyses.steps import Steps
 from profdb.queries.analyses.tensors import Tensors
 from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
-from profdb.queries.causes import Cause
+from profdb.queries.causes import Cause, Headline
 from profdb.queries.export import Exported
 from profdb.queries.layout import Note
 from profdb.queries.rows import Rows
@@ -76,6 +76,7 @@ __all__ = [
     "Flame",
     "Flops",
     "GroupConditionError",
+    "Headline",
     "History",
     "Idle",
     "IngestOptions",

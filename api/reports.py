@@ -5,13 +5,16 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
 from profdb.db.words import counted
-from profdb.queries.causes import Cause
+from profdb.queries.causes import Cause, Headline
+from profdb.queries.causes.cause import commits_in_words, signed
 from profdb.queries.trends.comparison import Comparison
 from profdb.queries.trends.gate import Check
+from profdb.queries.trends.history import WorkChangePoint
 from profdb.queries.trends.setups import Difference
 from profdb.text import printable, readable, shortened
 
 GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
+_FOLDED = 2
 
 
 def _difference(difference: Difference) -> str:
@@ -24,14 +27,37 @@ def comparison_opening(found: Comparison) -> list[str]:
     return [*(f"Unlike in {_difference(difference)}" for difference in found.unlike), found.headline, *found.notes]
 
 
-def causes_in_words(causes: Sequence[Cause], commit: str | None, most: int = 5) -> list[list[str]]:
-    """For each cause, its heading and its details."""
-    rest = [[f"and {counted(len(causes) - most, 'smaller cause')}"]] if len(causes) > most else []
-    return [cause.lines(commit if cause.work_changed else None) for cause in causes[:most]] + rest
+def causes_in_words(
+    causes: Sequence[Cause], commit: str | None, most: int = 5, headlines: Sequence[Headline] = ()
+) -> list[list[str]]:
+    """For each headline and each other cause, its heading and its details. `commit` may be a range."""
+    told = [_headline_in_words(each, [c for c in causes if c.follows == each.code], commit) for each in headlines]
+    others = [cause for cause in causes if cause.follows not in {each.code for each in headlines}]
+    rest = [[f"and {counted(len(others) - most, 'smaller cause')}"]] if len(others) > most else []
+    return told + [cause.lines(commit if cause.work_changed else None) for cause in others[:most]] + rest
 
 
-def _causes_markdown(causes: Sequence[Cause], commit: str | None) -> list[str]:
-    told = causes_in_words(causes, commit)
+def _headline_in_words(headline: Headline, causes: list[Cause], commit: str | None) -> list[str]:
+    """With the causes that follow from it folded under it."""
+    # A name such as torch.compile keeps its case.
+    text = (
+        headline.text
+        if headline.code in ("compiled", "library", "device")
+        else headline.text[0].upper() + headline.text[1:]
+    )
+    if not causes:
+        return [f"{text}."]
+    head = f"{text}: {signed(sum(cause.change_ns for cause in causes))} a step{commits_in_words(commit)}."
+    shown = [" ".join(cause.lines(most=1)[:2]) for cause in causes[:_FOLDED]]
+    return [head, *shown, *([f"and {counted(len(causes) - _FOLDED, 'more place')}"] if len(causes) > _FOLDED else [])]
+
+
+def why_in_words(found: Comparison | Check | WorkChangePoint, most: int = 5) -> list[list[str]]:
+    return causes_in_words(found.causes, found.commits, most, found.headlines)
+
+
+def _causes_markdown(found: Comparison | Check) -> list[str]:
+    told = why_in_words(found)
     lines = [f"{'  ' * bool(place)}- {_escaped(line)}" for cause in told for place, line in enumerate(cause)]
     return ["#### Why", "", *lines, ""] if lines else []
 
@@ -44,8 +70,8 @@ def _is_notable(difference: Difference, found: Comparison) -> bool:
 
 def comparison_details(found: Comparison, top: int) -> list[str]:
     changes = [*found.parts, *found.others]
-    # Between two vendors every version differs, and saying so adds nothing.
-    told = [d for d in found.differences if not d.what.startswith("version.") or None not in (d.base, d.new)]
+    # A version that both runs state is a headline.
+    told = [d for d in found.differences if not d.what.startswith("version.")]
     lines = [f"Changed {_difference(difference)}" for difference in told]
     lines += [f"Changed {_difference(d)}" for d in found.efficiency if _is_notable(d, found)]
     for verdict in ("added", "removed"):
@@ -86,7 +112,7 @@ def comparison_markdown(found: Comparison, top: int = 10) -> str:
     ]
     lines = [f"### {_escaped(found.base)} → {_escaped(found.new)}", ""]
     lines += [f"{_escaped(line)}\n" for line in comparison_opening(found)]
-    lines += _causes_markdown(found.causes, found.commit_sha)
+    lines += _causes_markdown(found)
     lines += _table(["Per step", "Base", "New", "Change", "95% interval", "Verdict"], rows)
     return "\n".join(lines + [f"- {_escaped(line)}" for line in comparison_details(found, top)])
 
@@ -113,7 +139,7 @@ def check_markdown(found: Check) -> str:
     lines = [f"### {_escaped(found.run)}: {found.verdict}", "", _escaped(found.reason), ""]
     if commits := check_commits(found):
         lines += [_escaped(commits), ""]
-    lines += _causes_markdown(found.causes, found.first_commit_sha or found.commit_sha)
+    lines += _causes_markdown(found)
     return "\n".join(lines + _table([name.capitalize() for name in GATE_COLUMNS], gate_rows(found)))
 
 
@@ -126,7 +152,7 @@ def check_junit(found: Check) -> str:
         case = ElementTree.SubElement(suite, "testcase", classname=f"profdb.{gate.kind}", name=text(name))
         if gate.failed:
             failure = ElementTree.SubElement(case, "failure", message=f"{base} → {new} ({change or 'new'})")
-            told = causes_in_words(found.causes, found.first_commit_sha)
+            told = why_in_words(found)
             failure.text = "\n".join(text(line) for cause in told for line in cause) or None
     if found.verdict == "inconclusive":
         case = ElementTree.SubElement(suite, "testcase", classname="profdb", name="baseline")

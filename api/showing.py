@@ -1,5 +1,6 @@
 """What the shells need to show a result: its layout, and each cell as text."""
 
+from profdb.db.units import plain
 from profdb.queries.layout import Layout, Row, Table, table
 from profdb.text import duration, heading, printable, readable
 
@@ -16,7 +17,7 @@ def cell_text(shown: Table, row: Row, column: str) -> str:
         return duration(value * 1e6)
     if shown.units.get(column) == "%":
         return readable("_percent", value)
-    return printable(readable("" if column in shown.labels else column, value))
+    return printable(plain(readable("" if column in shown.labels else column, value)))
 
 
 def is_numeric(shown: Table, column: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from profdb.db.units import arithmetic, bandwidth, duration, shortened, size, sparkline
+from profdb.db.units import amount, arithmetic, bandwidth, duration, shortened, size, sparkline
 
 __all__ = ["duration", "heading", "printable", "readable", "shortened", "size", "sparkline", "to_csv", "to_json"]
 
@@ -52,6 +52,8 @@ def readable(column: str, value: Any) -> str:
             return sign + (duration(value) if suffix == "ns" else size(value) if suffix == "bytes" else f"{value:.1f}%")
         if column in ("bytes_per_s", "bus_bytes_per_s"):
             return bandwidth(value)
+        if column in ("samples_per_s", "tokens_per_s"):
+            return amount(value)
         if column == "flops_per_s":
             return arithmetic(value)
         return str(value) if isinstance(value, int) else f"{value:.0f}" if abs(value) >= 1e6 else f"{value:.6g}"

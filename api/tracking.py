@@ -10,7 +10,7 @@ from profdb.session import PathLike, Session
 
 class Tracking(Session):
     def compare(self, base: str, new: str, *, phase: str | None = None) -> "profdb.Comparison":
-        """The change in step time, split into the parts that explain it. `phase` is `prefill` or `decode`."""
+        """The change in step time, split into the parts that explain it. `phase` is one of `v_step`."""
         from profdb.queries.trends import comparison
 
         with self._store.reading() as connection:

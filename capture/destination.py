@@ -61,7 +61,7 @@ class Destination:
             return
         try:
             # No worker is forked from a process that holds an accelerator.
-            usual = {"jobs": 1, "commit": self._commit, "host": socket.gethostname()}
+            usual: dict[str, Any] = {"jobs": 1, "commit": self._commit, "host": socket.gethostname()}
             with profdb.connect(self._db) as db:
                 report = db.ingest(*paths, run=self.run, **usual | options | self._options)
             for warning in report.warnings:

@@ -1,6 +1,5 @@
 """Commands across runs: compare, history, check and prune."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,10 +29,8 @@ class CheckFormat(StrEnum):
     junit = "junit"
 
 
-def _print_causes(causes: "Sequence[profdb.Cause]", commit: str | None, most: int = 5, indent: str = "") -> None:
-    from profdb import reports
-
-    for head, *details in reports.causes_in_words(causes, commit, most):
+def _print_causes(told: list[list[str]], indent: str = "") -> None:
+    for head, *details in told:
         write(indent + head)
         for line in details:
             write(f"{indent}  {line}")
@@ -43,7 +40,7 @@ def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="The run to compare with.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The run in question.")],
     top: Annotated[int, typer.Option(min=1, help="How many parts to list.")] = 10,
-    phase: Annotated[str | None, typer.Option(help="Of a server: prefill or decode. [default: decode]")] = None,
+    phase: Annotated[str | None, typer.Option(help="prefill, decode or eval. [default: training, else decode]")] = None,
     output: Annotated[CompareFormat, typer.Option("--format", help="How to print the result.")] = CompareFormat.table,
     db: o.Db = None,
 ) -> None:
@@ -60,9 +57,9 @@ def compare(
     elif not print_machine_readable(found, [*([found.step] if found.step else []), *found.parts], o.Format(output)):
         for line in reports.comparison_opening(found):
             write(line)
-        if found.causes:
+        if told := reports.why_in_words(found):
             write()
-            _print_causes(found.causes, found.commit_sha)
+            _print_causes(told)
         print_section("What explains it, per step", found.leading_parts(top), _CHANGE_COLUMNS)
         others = [change for change in found.others if change.verdict not in ("no change", "inconclusive")][
             : top // 2 or 1
@@ -76,7 +73,8 @@ def compare(
 def history(
     workload: Annotated[str, typer.Argument(help="The workload, as given at ingest.")],
     metric: Annotated[
-        str | None, typer.Option(help="step_ns, idle_host_ns, flop_utilization_percent, … or one of your own.")
+        str | None,
+        typer.Option(help="step_ns, per_token_ns, idle_host_ns, flop_utilization_percent, … or one of your own."),
     ] = None,
     operator: Annotated[str | None, typer.Option(help="An operator's key, or a part that only one has.")] = None,
     kind: Annotated[str | None, typer.Option(help="The operator's kind. [default: the one that takes longest]")] = None,
@@ -91,6 +89,7 @@ def history(
 
     Example: profdb history resnet50 --since 90d
     """
+    from profdb import reports
     from profdb.text import duration, readable, shortened, sparkline
 
     with o.connect(db) as database:
@@ -113,7 +112,7 @@ def history(
             write(f"  {difference.what}: {difference.base} → {difference.new}")
         if change.work_changed is not None:
             write("  The work changed there; see below." if change.work_changed else "  The work is the same.")
-        _print_causes(change.causes[:3], None, indent="  ")
+        _print_causes(reports.causes_in_words(change.causes[:3], None), "  ")
         for mover in () if change.causes or change.work_changed else change.movers:
             write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
     if not (found.change_points or found.work_changes):
@@ -121,7 +120,7 @@ def history(
     for of_work in found.work_changes:
         write()
         write(f"Other work {_between(of_work)}")
-        _print_causes(of_work.causes, of_work.first_commit, 3, "  ")
+        _print_causes(reports.causes_in_words(of_work.causes, None, 3, of_work.headlines), "  ")
     if found.method_note:
         say(found.method_note)
     if found.left_out:
@@ -160,11 +159,10 @@ def check(
         print((reports.check_markdown if output == CheckFormat.markdown else reports.check_junit)(found))
     elif not print_machine_readable(found, found.gates, o.Format(output)):
         write(f"{found.run}: {found.verdict}. {found.reason}")
-        rows = reports.gate_rows(found)
-        print_rows(profdb.Rows(reports.GATE_COLUMNS, rows, len(rows), {}), o.Format.table)
-        if found.causes:
+        _print_causes(reports.why_in_words(found))
+        if rows := reports.gate_rows(found):
             write()
-            _print_causes(found.causes, found.first_commit_sha or found.commit_sha)
+            print_rows(profdb.Rows(reports.GATE_COLUMNS, rows, len(rows), {}), o.Format.table)
     raise typer.Exit(
         {"regression": REGRESSION_STATUS, "inconclusive": int(not allow_inconclusive)}.get(found.verdict, 0)
     )

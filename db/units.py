@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 _BOILERPLATE = re.compile(r"^void |\(anonymous namespace\)::|\b(at::native|at::detail|c10|std)::")
+_BUILT_IN = re.compile(r"<built-in (?:function|method) (?P<name>\S+?)(?: of (?P<owner>\S+) object at 0x\w*)?>")
 
 
 def _scaled(value: float, units: Sequence[str], step: int) -> str:
@@ -23,6 +24,10 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
 
 
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def bandwidth(bytes_per_s: float) -> str:
     return _scaled(bytes_per_s, ("B/s", "kB/s", "MB/s", "GB/s"), 1000)
 
@@ -31,8 +36,21 @@ def arithmetic(flops_per_s: float) -> str:
     return _scaled(flops_per_s, ("FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"), 1000)
 
 
+def plain(name: str) -> str:
+    """`Tensor.add` for `<built-in method add of Tensor object at 0x7f…>`, and so on."""
+    if not (found := _BUILT_IN.fullmatch(name)):
+        return name
+    owner = (found["owner"] or "").rpartition(".")[2]
+    return (
+        found["name"]
+        if owner in ("", "type", "PyCapsule") or owner.startswith("pybind11")
+        else f"{owner}.{found['name']}"
+    )
+
+
 def shortened(name: str, length: int = 70) -> str:
-    """A long name without what tells least: a C++ name's namespaces and end, another's middle."""
+    """A name without what tells least: a long C++ name's namespaces and end, another's middle."""
+    name = plain(name)
     if len(name) <= length:
         return name
     if name.startswith("void "):

@@ -14,6 +14,8 @@ _HEADINGS = {
     "bus_bytes_per_s": "bus bandwidth",
     "group_name": "group",
     "group_size": "ranks",
+    "samples_per_s": "samples/s",
+    "tokens_per_s": "tokens/s",
 }
 """For columns that mean the same wherever they stand."""
 
@@ -77,8 +79,9 @@ class Layout:
 
 
 def function_label(row: Row) -> str | None:
-    """Such as `forward (model.py:30)`."""
-    return row["function"] and (f"{row['function']} ({where})" if (where := file_label(row)) else row["function"])
+    """Such as `Head.forward (model.py:30)`."""
+    name = row["function"] and ".".join(filter(None, (row.get("function_class"), row["function"])))
+    return name and (f"{name} ({where})" if (where := file_label(row)) else name)
 
 
 def file_label(row: Row) -> str | None:

@@ -17,6 +17,8 @@ from profdb.db.tables import runs
 from profdb.db.views import VIEWS
 
 _RUN = runs.run.c
+BRANCH = "branch"
+"""The label that tells a run's branch."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Run:
     """`rollups`, `pruned` or `reader`, as in `v_run`."""
     accepted: bool = False
 
+    @property
+    def branch(self) -> str | None:
+        return self.labels.get(BRANCH)
+
 
 @dataclass(frozen=True)
 class RunRef:
@@ -50,7 +56,7 @@ class RunRef:
 
 
 def resolve(connection: sa.Connection, reference: str) -> RunRef:
-    """A name, `latest` (the one ingested last), `WORKLOAD@latest`, `WORKLOAD@~N` or `WORKLOAD@COMMIT`."""
+    """A name, `latest` (the one ingested last), or `WORKLOAD@` and then `latest`, `~N`, a commit or a branch."""
     query = sa.select(_RUN.id, _RUN.name).limit(1)
     workload, at, which = reference.rpartition("@")
     if not is_storable(reference):
@@ -59,8 +65,10 @@ def resolve(connection: sa.Connection, reference: str) -> RunRef:
         query = query.where(_RUN.workload == workload).order_by(_RUN.started_at.desc(), _RUN.id.desc())
         if re.fullmatch(r"~[0-9]{1,9}", which):
             query = query.offset(int(which[1:]))
+        elif which != "latest" and (commit := _commit(connection, workload, which)):
+            query = query.where(_RUN.commit_sha == commit)
         elif which != "latest":
-            query = query.where(_RUN.commit_sha == _commit(connection, workload, which))
+            query = query.where(*RunFilter(labels={BRANCH: which}).clauses())
     elif reference == "latest":
         query = query.order_by(_RUN.ingested_at.desc(), _RUN.id.desc())
     else:

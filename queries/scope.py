@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from profdb.db.columns import Ints
 from profdb.db.errors import NotFoundError
+from profdb.db.meanings.steps import main_phase
 from profdb.db.tables import details, events, rollups, runs
 from profdb.queries.rows import records
 from profdb.queries.runs import RunRef
@@ -37,7 +38,7 @@ class Scope:
     rank: int | None = None
     step: int | None = None
     phase: str | None = None
-    """Of a server's steps. By default it is decode, if the run has such steps."""
+    """Of its steps. By default they are the training steps, or a server's decode steps."""
 
     def checked(self) -> "Scope":
         """Asking for a rank or step that the run lacks is an error, and not an empty answer."""
@@ -57,12 +58,17 @@ class Scope:
         return self
 
     def phases(self) -> list[str]:
-        """The phases of a server's steps, the one that counts by default first."""
+        """The phases that its steps have. Of a server's, the one that counts by default comes first."""
         phase = rollups.step_breakdown.c.phase
         query = self.select(rollups.step_breakdown, phase).where(
             phase.is_not(None), self.at_step(rollups.step_breakdown)
         )
         return sorted(self.values(query.distinct()))
+
+    def other_phases(self) -> list[str]:
+        """Those that a run's figures are not of."""
+        phases = self.phases()
+        return [phase for phase in phases if phase != main_phase(phases)]
 
     def sources(self) -> list[Row]:
         columns = (HOST.label("host") if column is SOURCE.host else column for column in SOURCE)

@@ -3,10 +3,14 @@
 from collections.abc import Collection
 
 SERVING = ("prefill", "decode")
-STEP_PHASES = (None, *SERVING)
+EVAL = "eval"
+STEP_PHASES = (None, *SERVING, EVAL)
 """The values of `v_step.phase`. A training step, and one of no known kind, has none."""
+
+SIZE_COLUMNS = {"prefill": "tokens", "decode": "samples"}
+"""What the time of a server's step follows."""
 
 
 def main_phase(phases: Collection[str | None]) -> str | None:
-    """The one that a run's figures are of. A server spends most of its steps decoding."""
+    """The one that a run's figures are of: its training steps, else its decode steps."""
     return next((phase for phase in ("decode", "prefill") if phase in phases), None)

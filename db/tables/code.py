@@ -3,7 +3,9 @@
 from profdb.db.tables.runs import rollup_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
-PHASE = "`forward`, `backward`, `recompute`, `optimizer`, `input`, `prefill`, `decode` or `other`."
+PHASE = "`forward`, `backward`, `recompute`, `optimizer`, `input`, `compile`, `prefill`, `decode` or `other`."
+LINE_KIND = "Whether `line` is where the function is `defined`, or the `exact` one."
+FUNCTION_CLASS = "The class of the module whose `forward` the function is."
 
 frame = rollup_table(
     "frame",
@@ -11,14 +13,16 @@ frame = rollup_table(
     text(
         "kind",
         "`module`, `scope`, `function`, `annotation`, `operator`, `call`, `library`, `sync`, `allocator`, `gc`, "
-        "`kernel`, or `root` for what lies in none.",
+        "`compile`, `kernel`, or `root` for what lies in none.",
         required=True,
     ),
     text("name", "Without what changes between builds.", required=True),
     text("file", "A function's file."),
-    integer("line", "The line where the function begins."),
+    integer("line", "A function's line."),
     text("phase", PHASE, required=True),
     text("role"),
+    text("line_kind", LINE_KIND),
+    text("function_class", FUNCTION_CLASS),
     key=("id",),
 )
 
@@ -56,13 +60,17 @@ phase_step = rollup_table(
 work = rollup_table(
     "work",
     small_integer("id", required=True),
-    text("phase", "`prefill` or `decode`, for a server's steps."),
+    text("phase", "Of its steps."),
     integer("steps", "How many steady steps the means cover; 1 for a capture without steps.", required=True),
     boolean("counted", required=True),
     integer("step_ns", "Their mean time.", required=True),
     text("digest", "Equal for equal work.", required=True),
     real("elements", "The elements of all operators' inputs in a step.", required=True),
     real("elements_deviation", required=True),
+    real("samples", "Of a mean step, if every step tells them."),
+    real("tokens"),
+    real("input_tokens", "Those that the model reads, also where it decodes."),
+    real("passes", "How many batches a step's samples are split into."),
     key=("id",),
 )
 

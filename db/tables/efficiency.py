@@ -1,6 +1,6 @@
 """How far a run is from its hardware's limit: idle time, arithmetic, collectives and memory. `prune` keeps it."""
 
-from profdb.db.tables.code import PHASE
+from profdb.db.tables.code import FUNCTION_CLASS, LINE_KIND, PHASE
 from profdb.db.tables.runs import rollup_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
@@ -11,14 +11,16 @@ culprit = rollup_table(
     text(
         "cause",
         "`input`: the host was in the loader. `host`: the next work was not yet launched. `queued`: it was. "
-        "`unknown`: the source has no launches.",
+        "`compile`: a compiler ran. `unknown`: the source has no launches.",
         required=True,
     ),
     text("culprit", "The host code that ran meanwhile: an operator, a call, or else the function."),
     text("kind", "What that is, as in `v_code_path`."),
     text("function", "The user's function around it."),
     text("file", "That function's file."),
-    integer("line", "The line where it begins."),
+    integer("line", "Its line."),
+    text("line_kind", LINE_KIND),
+    text("function_class", FUNCTION_CLASS),
     key=("id",),
 )
 
@@ -30,6 +32,19 @@ idle = rollup_table(
     small_integer("culprit_id", required=True),
     integer("total_ns", "How long nothing ran on the device.", required=True),
     key=("culprit_id", "seq"),
+)
+
+compilation = rollup_table(
+    "compilation",
+    integer("step", "The step in which it began."),
+    boolean("counted", required=True),
+    text("name", "The outermost range or function of the compiler.", required=True),
+    integer("start_ns", "When it began.", required=True),
+    integer("dur_ns", "How long it ran.", required=True),
+    text("region", "Dynamo's number of the function, and how often it had been compiled before: `0/2`."),
+    text("function", "The function that was compiled, where the trace has stacks."),
+    text("file", "That function's file."),
+    integer("line", "The line where it begins."),
 )
 
 op_cost = rollup_table(

@@ -5,12 +5,13 @@ import sqlalchemy as sa
 from profdb.db.tables.runs import rollup_table, source_table
 from profdb.db.types import boolean, integer, real, small_integer, text
 
-_STATUS = "`ok`, `warmup` (the first of several) or `partial` (cut off)."
+_STATUS = "`ok`, `warmup` (the first of several, and those that compile right after it) or `partial` (cut off)."
 _COUNTED = (
     "Whether statistics use it: the `ok` steps, else the warm-up, else the partial ones, else the whole capture. "
-    "Of a server's steps only those that decode, if there are any."
+    "Of those the training steps, in whole cycles; of a server's steps those that decode, if there are any."
 )
-_PHASE = "`prefill` or `decode`, for a server's step."
+_PHASE = "`prefill` or `decode`, for a server's step; `eval` for one without a backward pass among steps that have one."
+_CYCLE = "Where steps come round in a cycle, as micro-batches do: the first step of its cycle."
 _STEADY = "Whether statistics of its phase use it."
 _ORIGIN = (
     "`mark` if the files or `--step-marker` tell it; else `annotation`, `optimizer`, `loader`, `call` or `period`."
@@ -39,6 +40,10 @@ step = rollup_table(
     text("origin", _ORIGIN, required=True, server_default="mark"),
     text("phase", _PHASE),
     boolean("steady", _STEADY, required=True, server_default=sa.false()),
+    integer("samples", "Its samples, or a server's requests, where an annotation or the first layer's shapes tell."),
+    integer("tokens", "The tokens that it reads; for a decode step, those that it produces."),
+    integer("compile_ns", "How long a compiler or an autotuner ran in it."),
+    integer("cycle", _CYCLE),
     sa.CheckConstraint("status IN ('ok', 'warmup', 'partial')", name="status"),
     key=("step",),
 )
@@ -81,6 +86,7 @@ step_breakdown = rollup_table(
     integer("split_idle_ns", "Nothing ran. These four add up to `step_ns`."),
     integer("split_input_ns", "The part of `idle_ns` in which the host was in the data loader."),
     integer("split_communication_ns", "Something communicated, hidden or not."),
+    integer("cycle", _CYCLE),
 )
 
 op_stat = rollup_table(
@@ -108,5 +114,6 @@ op_step = rollup_table(
     integer("calls", "How often it ran in the step.", required=True),
     integer("total_ns", "The sum of those calls.", required=True),
     integer("self_ns", "That sum without the slices nested in it.", required=True),
+    integer("nested_ns", "The part of `total_ns` in calls within another call of the same operator."),
     key=("op_id", "seq"),
 )

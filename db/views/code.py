@@ -30,6 +30,11 @@ _BUS_FACTOR = (
 )
 _BUS = f"CAST(t.size_bytes AS DOUBLE PRECISION) * 1e9 * {_BUS_FACTOR} / nullif(t.dur_ns - coalesce({_WAIT}, 0), 0)"
 
+
+def _defined(alias: str) -> Field:
+    return Field("line_kind", f"CASE WHEN {alias}.line IS NOT NULL THEN 'defined' END", "text", code.LINE_KIND)
+
+
 VIEWS = [
     fact_view(
         "v_module_stat",
@@ -42,7 +47,7 @@ VIEWS = [
         ],
         f"THEN JOIN {_OF_MODULE}",
         key=("module", "phase"),
-    ),
+    ).extended(_defined("m")),
     fact_view(
         "v_phase",
         "A phase in a step. `device_ns` sums to all device work.",
@@ -71,7 +76,7 @@ VIEWS = [
         "LEFT JOIN frame o ON o.source_id = t.source_id AND o.id = t.operator_id\n"
         "LEFT JOIN input_set i ON i.source_id = t.source_id AND i.id = t.input_set_id",
         key=("id",),
-    ).extended(*stored("t", code.code_path, "path_id")),
+    ).extended(*stored("t", code.code_path, "path_id"), *stored("u", code.frame, "line_kind", "function_class")),
     fact_view(
         "v_idle",
         "A cause of a device's idleness in a step, from the first step's start or first work to the last one's end.",
@@ -86,6 +91,19 @@ VIEWS = [
             _SEQ,
         ],
         "THEN JOIN culprit c ON c.source_id = t.source_id AND c.id = t.culprit_id",
+    ).extended(*stored("c", efficiency.culprit, "line_kind", "function_class")),
+    fact_view(
+        "v_compilation",
+        "A run of a compiler or an autotuner.",
+        efficiency.compilation,
+        [
+            *stored(
+                "t", efficiency.compilation, "step", "name", "start_ns", "dur_ns", "region", "function", "file", "line"
+            ),
+            _defined("t"),
+            _COUNTED,
+            _SEQ,
+        ],
     ),
     fact_view(
         "v_op_cost",

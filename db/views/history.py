@@ -79,6 +79,9 @@ VIEWS = [
             Field(
                 "flops_per_s", _FLOPS, "real", "Of matrix operators with a known cost, over the step, for one device."
             ),
+            _idle("compile", "The part of `idle_ns` in which a compiler ran."),
+            _mean("step", "samples", "Of a step, on one rank."),
+            _mean("step", "tokens", "Of a step, on one rank."),
         ),
         "run r",
         ("run",),
@@ -90,7 +93,9 @@ VIEWS = [
             RUN,
             *_WHEN,
             *_OPERATOR,
-            Field("per_step_ns", _per_step("r", "t.total_ns"), "real", "Its time in a step."),
+            Field(
+                "per_step_ns", _per_step("r", "t.total_ns - coalesce(t.nested_ns, 0)"), "real", "Its time in a step."
+            ),
             Field("self_ns", _per_step("r", "t.self_ns"), "real", "That time without the slices nested in it."),
             Field("calls", _per_step("r", "t.calls"), "real", "How often it ran in a step."),
             *stored("s", runs.source, "format"),

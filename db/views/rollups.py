@@ -44,7 +44,9 @@ VIEWS = [
         rollups.step,
         _of_steps(rollups.step, *_STEP),
         key=("step",),
-    ).extended(*stored("t", rollups.step, "time_ns", "origin", "phase", "steady")),
+    ).extended(
+        *stored("t", rollups.step, "time_ns", "origin", "phase", "steady", "samples", "tokens", "compile_ns", "cycle")
+    ),
     fact_view(
         "v_step_split",
         "A step's time, split by what the device did meanwhile. Commands, pages and dashboards all show this split.",
@@ -93,7 +95,7 @@ VIEWS = [
             *stored("t", rollups.op_step, "seq"),
         ],
         _OP + "LEFT JOIN op b ON b.source_id = t.source_id AND b.id = t.launched_by_op_id",
-    ),
+    ).extended(*stored("t", rollups.op_step, "nested_ns")),
     View(
         "v_op_shape",
         "An operator with one set of input shapes.",

@@ -151,6 +151,7 @@ def extent(facts: Facts) -> dict[str, Any]:
         "slices": facts.slices,
         "counted_steps": facts.counted_steps,
         "basis": facts.basis,
+        "trains": facts.trains,
         "own_names": facts.own_names,
         "rollup_version": ROLLUP_VERSION,
     }

@@ -73,6 +73,7 @@ class Catalog:
         self.operator = self._calls("operator") & ~self.marker
         self.annotation = self._calls("annotation") & ~self.marker
         self.function = self._calls("function") & ~self.marker
+        self.range = self.annotation | self.operator | self.where(lambda site: site.kind == "async")
         self.launched = self.where(lambda site: kind_of(site.kind).launched)
         self.has_launches = bool(self.launched.any() and self.nested.any())
         is_range = self.where(lambda site: site.kind in RANGE_KINDS)
@@ -96,6 +97,11 @@ class Catalog:
     def backward(self) -> Mask:
         """The operators of a backward pass."""
         return self.means("backward", self.operator | self.annotation)
+
+    @cached_property
+    def compiling(self) -> Mask:
+        """The calls of a compiler or an autotuner."""
+        return self.means("compilation", (self.nested & ~self.launch) | self.where(lambda site: site.kind == "tf_op"))
 
     def means(self, meaning: str, among: Mask) -> Mask:
         """Those of some sites whose operator's key has this meaning in the table of names."""

@@ -20,9 +20,26 @@ def upgrade() -> None:
     _drop_orphans()
     _keep_steps_that_format_1_wrote()
     _refuse_older_writers()
-    _add("source", _flag("host_is_named", default=True))
+    _add("source", _flag("host_is_named", default=True), _flag("trains", default=False))
     _add("slice", sa.Column("path_id", sa.Integer()))
     _add("code_path", sa.Column("path_id", sa.Integer()))
+    _add("step", *_optional(INT64, "samples", "tokens", "compile_ns", "cycle"))
+    _add("step_breakdown", *_optional(INT64, "cycle"))
+    _add("op_step", *_optional(INT64, "nested_ns"))
+    _add("work", *_optional(sa.Double(), "samples", "tokens", "input_tokens", "passes"))
+    for table in ("frame", "culprit"):
+        _add(table, *_optional(sa.Text(), "line_kind", "function_class"))
+        op.execute(f"UPDATE {table} SET line_kind = 'defined' WHERE line IS NOT NULL")
+    _create(
+        "compilation",
+        sa.Column("step", INT64),
+        sa.Column("counted", sa.Boolean(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("start_ns", INT64, nullable=False),
+        sa.Column("dur_ns", INT64, nullable=False),
+        *_optional(sa.Text(), "region", "function", "file"),
+        sa.Column("line", INT64),
+    )
     op.execute("UPDATE store_format SET version = 3, oldest_client = 3")
 
 
@@ -72,6 +89,23 @@ def _refuse_older_writers() -> None:
 def _add(table: str, *columns: sa.Column[Any]) -> None:
     for column in columns:
         op.add_column(table, column)
+
+
+def _create(table: str, *columns: sa.Column[Any]) -> None:
+    """A table of numbered rows that belong to a source."""
+    op.create_table(
+        table,
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("seq", INT64, nullable=False),
+        *columns,
+        sa.ForeignKeyConstraint(["source_id"], ["source.id"], name=f"fk_{table}_source_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("source_id", "seq", name=f"pk_{table}"),
+        sqlite_with_rowid=False,
+    )
+
+
+def _optional(of_type: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, of_type) for name in names]
 
 
 def _flag(name: str, *, default: bool) -> sa.Column[bool]:

@@ -64,7 +64,7 @@ class Breakdown(Tabular):
     kernels: list[OperatorTime]
     """The three lists are means over the ranks too, the longest first."""
     other_phases: list[DeviceTime] = field(default_factory=list)
-    """A server's prefill steps, where all the above is of its decode steps."""
+    """The prefill or validation steps, where all the above is of the decode or training steps."""
     notes: list[str] = field(default_factory=list)
     coded_notes: list[Note] = field(default_factory=list)
 
@@ -103,7 +103,7 @@ class Breakdown(Tabular):
 
 def breakdown(scope: Scope, top: int = 15) -> Breakdown:
     host, launchers, kernels = operator_times(scope)
-    phases = scope.phases()[1:] if scope.phase is None and scope.step is None else []
+    phases = scope.other_phases() if scope.phase is None and scope.step is None else []
     others = [times for phase in phases for times in device_times(replace(scope, phase=phase))]
     return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, **noted(*_notes(scope)))
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.tables import code
-from profdb.queries.analyses.steady import FRAME, FUNCTION, NO_PATHS, OPERATOR, PATH, STACKS_ADVICE, Steady
+from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, NO_PATHS, OPERATOR, PATH, STACKS_ADVICE, Steady
 from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.layout import Layout, Note, Table, file_label, function_label, noted, table
 from profdb.queries.results import Tabular
@@ -38,6 +38,7 @@ class ModuleTime:
     phases: list[PhaseTime]
     file: str | None
     line: int | None
+    line_kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,15 @@ class CodeTime:
     """None for what lies in no function of the user's."""
     file: str | None
     line: int | None
-    """Where the function begins."""
     calls: float | None
     host_ns: float
     device_ns: float
     phases: list[PhaseTime]
     operator: str | None
     """Its costliest operator."""
+    line_kind: str | None = None
+    """Whether `line` is where the function is `defined`, or the `exact` one."""
+    function_class: str | None = None
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,7 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
                 *figures,
                 first["file"],
                 first["line"],
+                "defined" if first["line"] is not None else None,
             )
             yield from tree([child for name in alike for child in children.get(name, ())], depth + 1)
 
@@ -193,16 +197,14 @@ def functions(scope: Scope, top: int) -> Code:
     steady = Steady(scope)
     is_call = (FRAME.c.kind == "function").label("is_call")
     keys = (
-        FUNCTION.c.name,
-        FUNCTION.c.file,
-        FUNCTION.c.line,
+        *FUNCTION_COLUMNS,
         OPERATOR.c.name.label("operator"),
         FRAME.c.phase,
         is_call,
     )
     rows = steady.paths(*keys) if steady.works else []
     cost, found = _cost(rows), []
-    for (name, file, line), own in grouped(rows, lambda row: (row["name"], row["file"], row["line"])).items():
+    for (name, file, line), own in grouped(rows, lambda row: (row["function"], row["file"], row["line"])).items():
         spent: Counter[str] = Counter()
         for row in (row for row in own if row["operator"] and row[cost]):
             spent[row["operator"]] += row[cost]
@@ -216,10 +218,13 @@ def functions(scope: Scope, top: int) -> Code:
                 *_times(own),
                 _phases(own),
                 max(sorted(spent), key=spent.__getitem__, default=None),
+                own[0]["line_kind"],
+                # Several classes may inherit one method.
+                own[0]["function_class"] if len({row["function_class"] for row in own}) == 1 else None,
             )
         )
     note = None
-    if not any(row["name"] for row in rows):
+    if not any(row["function"] for row in rows):
         found = _operators(steady) if rows else []
         no_stacks = Note("no_stacks", f"The run has no Python stacks, so these are its operators. {STACKS_ADVICE}")
         note = no_stacks if rows else NO_PATHS

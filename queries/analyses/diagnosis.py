@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from profdb.db.meanings.steps import SERVING
 from profdb.db.tables import details
 from profdb.queries.analyses.findings import Finding, Findings, state
 from profdb.queries.analyses.findings.code import InCode
+from profdb.queries.analyses.findings.compiling import compiler_findings
 from profdb.queries.analyses.findings.gains import with_gains
 from profdb.queries.analyses.findings.time import StepTime
 from profdb.queries.scope import SOURCE, Scope, percent
@@ -19,11 +21,11 @@ def diagnose(scope: Scope) -> Findings:
     """Wrong numbers first, then the most time to gain, then the rest."""
     found = [finding for check in _OF_STATE for finding in check(scope)]
     has_timeline = False
-    phases: list[str | None] = [*scope.phases()]
+    phases: list[str | None] = [phase for phase in scope.phases() if phase in SERVING]
     for phase in phases or [None]:
         steps = StepTime(replace(scope, phase=phase))
         has_timeline |= bool(steps.splits)
-        of_time = list(steps.findings())
+        of_time = [*steps.findings(), *compiler_findings(replace(scope, phase=phase), steps.whole_ns or 0)]
         if steps.whole_ns:
             in_code = InCode(replace(scope, phase=phase), steps.whole_ns)
             of_time = [replace(f, place=f.place or in_code.place_of(f, steps.dominant)) for f in of_time]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from profdb.db.errors import UsageError
+from profdb.db.meanings.names import Names
 from profdb.queries.analyses.steady import NO_PATHS
 from profdb.queries.causes import Explainer, trees
 from profdb.queries.causes.matching import Matching, Pair, without_instance
@@ -55,8 +56,8 @@ def flame(scope: Scope, side: str | None, base: Scope | None) -> Flame:
         )
         return Flame([], side or "host", **noted(unlike if base else NO_PATHS))
     old, new = max(pairs, key=lambda pair: (abs(pair[1].step_ns - pair[0].step_ns), -pair[1].rank))
-    tree = trees.load(scope.connection, new)
-    matching = Matching(trees.load(scope.connection, old) if base else tree, tree)
+    tree = trees.load(scope.connection, new, Names())
+    matching = Matching(trees.load(scope.connection, old, Names()) if base else tree, tree)
     side = side or ("device" if matching.has_device and tree.root.device_ns else "host")
     frames: list[Frame] = []
     pending: list[tuple[_Merged, int | None]] = [(_Merged([matching.root], f"{side}_ns"), None)]

@@ -6,21 +6,27 @@ import sqlalchemy as sa
 
 from profdb.db.tables import efficiency, rollups
 from profdb.db.units import duration
-from profdb.queries.analyses.steady import FRAME, FUNCTION, OPERATOR, STACKS_ADVICE, Steady
-from profdb.queries.causes.cause import place_in_words
+from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, OPERATOR, STACKS_ADVICE, Steady
+from profdb.queries.causes.cause import Place
 from profdb.queries.layout import Layout, Note, function_label, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import SOURCE, Scope, by_id, grouped, percent
 
 _IDLE, _CULPRIT = efficiency.idle.c, efficiency.culprit.c
 _PAUSES = {"sync": "synchronisation", "allocator": "allocator", "gc": "garbage collection"}
-_REASONS = {"input": "loader", "host": "launch-bound", "queued": "between kernels", "unknown": "launch unknown"}
+_REASONS = {
+    "input": "loader",
+    "host": "launch-bound",
+    "compile": "compilation",
+    "queued": "between kernels",
+    "unknown": "launch unknown",
+}
 
 
 @dataclass(frozen=True)
 class IdleCause:
     cause: str
-    """`input`, `host`, `queued` or `unknown`, as in `v_idle`."""
+    """`input`, `host`, `compile`, `queued` or `unknown`, as in `v_idle`."""
     total_ns: float
     step_percent: float | None
 
@@ -36,10 +42,12 @@ class Culprit:
     line: int | None
     total_ns: float
     step_percent: float | None
+    line_kind: str | None = None
+    function_class: str | None = None
 
     @property
     def place(self) -> str:
-        return place_in_words(None, self.function, self.file, self.line)
+        return str(Place.of(vars(self)))
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,12 @@ class Synchronisation:
     """The host's time in it."""
     idle_after_ns: float
     """From when it drained the queue until the next launch. That time also stands under its culprits."""
+    line_kind: str | None = None
+    function_class: str | None = None
 
     @property
     def place(self) -> str:
-        return place_in_words(None, self.function, self.file, self.line)
+        return str(Place.of(vars(self)))
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
     span_ns, idle_ns = (
         sum(row[name] * row["split_devices"] for row in steps) / devices for name in ("split_ns", "split_idle_ns")
     )
-    keys = _CULPRIT["cause", "kind", "culprit", "function", "file", "line"]
+    keys = _CULPRIT["cause", "kind", "culprit", "function", "file", "line", "line_kind", "function_class"]
     query = scope.select(efficiency.idle, *keys, sa.func.sum(_IDLE.total_ns).label("ns")).group_by(*keys)
     query = query.join(efficiency.culprit, by_id(efficiency.culprit, _IDLE.culprit_id))
     rows = scope.rows(query.where(scope.counted(efficiency.idle), SOURCE.id.in_({row["source_id"] for row in steps})))
@@ -117,6 +127,7 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
             (row["cause"] == "host" and _PAUSES.get(row["kind"])) or _REASONS[row["cause"]],
             *(row["culprit"], row["function"], row["file"], row["line"]),
             *share(row["ns"]),
+            *(row["line_kind"], row["function_class"]),
         )
         for row in rows
     ]
@@ -139,11 +150,20 @@ def _synchronisations(scope: Scope) -> list[Synchronisation]:
     keys = (
         OPERATOR.c.name.label("operator"),
         FRAME.c.name.label("call"),
-        FUNCTION.c.name,
-        FUNCTION.c.file,
-        FUNCTION.c.line,
+        *FUNCTION_COLUMNS,
     )
     rows = steady.paths(*keys, where=FRAME.c.kind == "sync") if steady.works else []
-    names = ("operator", "call", "name", "file", "line", "calls", "host_ns", "drained_ns")
+    names = (
+        "operator",
+        "call",
+        "function",
+        "file",
+        "line",
+        "calls",
+        "host_ns",
+        "drained_ns",
+        "line_kind",
+        "function_class",
+    )
     found = [Synchronisation(*(row[name] for name in names)) for row in rows if row["calls"]]
     return sorted(found, key=lambda each: (-round(each.idle_after_ns), -round(each.wait_ns), each.call, each.place))

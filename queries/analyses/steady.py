@@ -10,6 +10,7 @@ from profdb.queries.scope import SOURCE, Clause, Query, Row, Scope, by_id
 
 PATH, WORK = code.code_path.c, code.work.c
 FRAME, FUNCTION, OPERATOR = (code.frame.alias(name) for name in ("own_frame", "function_frame", "operator_frame"))
+FUNCTION_COLUMNS = (FUNCTION.c.name.label("function"), *FUNCTION.c["file", "line", "line_kind", "function_class"])
 STACKS_ADVICE = (
     "Profile with `with_stack=True` (PyTorch, torch_npu) or `python_tracer_level=1` (JAX, TensorFlow), "
     "or name ranges with `record_function` or NVTX."

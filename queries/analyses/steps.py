@@ -1,12 +1,16 @@
 """How long each step took, and its phases."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
+from statistics import fmean
 from typing import Any
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.meanings.names import collective_in
+from profdb.db.meanings.steps import SERVING, SIZE_COLUMNS
 from profdb.db.tables import details, rollups
-from profdb.queries.layout import Layout, table
+from profdb.queries.layout import Layout, Table, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
     SOURCE,
@@ -23,8 +27,11 @@ _TIMES = {
     "tail": "tail_ns",
     "all_reduce": "all_reduce_ns",
     "communication": "communication_ns",
+    "compile": "compile_ns",
     "mark": "dur_ns",
 }
+_MOST_SIZES = 12
+_SIZE_WORDS = {"prefill": ("Prefill by prompt length", "tokens"), "decode": ("Decode by batch size", "requests")}
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,26 @@ class StepTimes:
     """The length of the step's mark, where `total` also waits for its device work."""
     origin: str | None = None
     phase: str | None = None
+    samples: float | None = None
+    tokens: float | None = None
+    """Those that it reads; for a decode step, those that it produces."""
+    samples_per_s: float | None = None
+    tokens_per_s: float | None = None
+    """Of this rank."""
+    compile: float | None = None
+
+
+@dataclass(frozen=True)
+class SizeTimes:
+    """A server's steady steps of about one size, as the mean over its ranks."""
+
+    phase: str
+    least: int
+    most: int
+    """Tokens for prefill, requests for decode. Prompts, and many batch sizes, are grouped up to each power of two."""
+    steps: int
+    time_ns: float
+    tokens_per_s: float | None
 
 
 @dataclass(frozen=True)
@@ -53,7 +80,8 @@ class Steps(Tabular):
     """`ms` or `cycles`."""
     steps: list[StepTimes]
     averages: list[StepTimes]
-    """For each rank and phase, without the first step and cut-off ones."""
+    """For each rank and phase, without warm-up and cut-off steps, and over whole cycles."""
+    sizes: list[SizeTimes] = field(default_factory=list)
 
     def layout(self) -> Layout:
         times = [name for name in _TIMES if any(getattr(step, name) for step in self.steps)]
@@ -65,17 +93,32 @@ class Steps(Tabular):
             "headings": {"fp_and_bp": "forward and backward", "iteration_interval": "between steps"},
         }
         tables = [
-            table("steps", "Each step", self.steps, f"rank step status phase {origin} {' '.join(times)}", **options),
+            table(
+                "steps",
+                "Each step",
+                self.steps,
+                f"rank step status phase {origin} {' '.join(times)} samples tokens",
+                **options,
+            ),
             table(
                 "averages",
                 "The mean, without warm-up and cut-off steps",
                 self.averages if len(self.steps) > 1 else [],
-                f"rank phase {' '.join(times)}",
+                f"rank phase {' '.join(times)} samples tokens samples_per_s tokens_per_s",
                 **options,
             ),
+            *(self._by_size(phase, *words) for phase, words in _SIZE_WORDS.items()),
         ]
         none = "steps: it has no marks, and repeats nothing. At ingest, --step-marker says which slices they are"
         return Layout([], tables, lacking=None if self.steps else none)
+
+    def _by_size(self, phase: str, title: str, heading: str) -> Table:
+        def span(row: Mapping[str, Any]) -> str:
+            return " to ".join(f"{size:,}" for size in sorted({row["least"], row["most"]}))
+
+        rows = [each for each in self.sizes if each.phase == phase]
+        columns = "most steps time_ns tokens_per_s"
+        return table(f"{phase}_sizes", title, rows, columns, headings={"most": heading}, labels={"most": span})
 
 
 def steps(scope: Scope, unit: str = "ms") -> Steps:
@@ -100,14 +143,41 @@ def steps(scope: Scope, unit: str = "ms") -> Steps:
             name: ns and (ns / 1e6 if unit == "ms" else ns * row["cycle_khz"] // 10**6) for name, ns in spent.items()
         }
 
-    steady = (row for row in rows if scope.step is not None or (row["steady"] and (row["phase"] or row["counts"])))
+    steady = [row for row in rows if scope.step is not None or (row["steady"] and (row["phase"] or row["counts"]))]
     averages = []
     for (rank, phase), alike in grouped(steady, lambda row: (row["rank"], row["phase"])).items():
         each = [times(row) for row in alike]
         means: dict[str, Any] = {name: mean(of_step[name] for of_step in each) for name in _TIMES}
-        averages.append(StepTimes(rank, None, "average", source_id=None, phase=phase, **means))
+        averages.append(StepTimes(rank, None, "average", source_id=None, phase=phase, **means, **_sizes(alike)))
     told = ("rank", "step", "status", "source_id", "origin", "phase")
-    return Steps(unit, [StepTimes(**{name: row[name] for name in told}, **times(row)) for row in rows], averages)
+    each_step = [StepTimes(**{name: row[name] for name in told}, **times(row), **_sizes([row])) for row in rows]
+    return Steps(unit, each_step, averages, _by_size(steady))
+
+
+def _sizes(rows: list[Row]) -> dict[str, Any]:
+    """The mean size of these steps, and their rates, where all of them tell."""
+    found = {}
+    for name in ("samples", "tokens"):
+        if all(row[name] and row["time_ns"] for row in rows):
+            total = sum(row[name] for row in rows)
+            found[name] = total if len(rows) == 1 else total / len(rows)
+            found[f"{name}_per_s"] = 1e9 * total / sum(row["time_ns"] for row in rows)
+    return found
+
+
+def _by_size(steady: list[Row]) -> list[SizeTimes]:
+    found = []
+    for phase in SERVING:
+        column = SIZE_COLUMNS[phase]
+        rows = sorted((r for r in steady if r["phase"] == phase and r[column] and r["time_ns"]), key=itemgetter(column))
+        groups = grouped(rows, column)
+        if len(groups) > _MOST_SIZES or phase == "prefill":
+            groups = grouped(rows, lambda row: (row[SIZE_COLUMNS[row["phase"]]] - 1).bit_length())
+        for alike in groups.values():
+            count, time_ns = len(alike) // len({row["rank"] for row in alike}), fmean(row["time_ns"] for row in alike)
+            rate = _sizes(alike).get("tokens_per_s")
+            found.append(SizeTimes(phase, alike[0][column], alike[-1][column], count, time_ns, rate))
+    return found
 
 
 def _step_of(row: Row) -> tuple[int, int | None]:

@@ -6,18 +6,21 @@ from statistics import fmean
 
 import sqlalchemy as sa
 
+from profdb.db.meanings.names import Names
+from profdb.db.meanings.steps import SERVING, SIZE_COLUMNS
 from profdb.db.tables import code, runs
-from profdb.queries.causes import trees, work
-from profdb.queries.causes.cause import Cause, WorkChange
+from profdb.queries.causes import headlines, trees, work
+from profdb.queries.causes.cause import Cause, Headline, WorkChange
 from profdb.queries.causes.matching import Matching
 from profdb.queries.causes.speed import Speed
 from profdb.queries.causes.trees import Spread, Work
 from profdb.queries.layout import Note
 from profdb.queries.scope import SOURCE, grouped
 
-__all__ = ["Cause", "Explainer", "Explanation", "WorkChange"]
+__all__ = ["Cause", "Explainer", "Explanation", "Headline", "WorkChange"]
 
 MOST_RANKS = 4
+_OTHER_LOAD = 0.02
 _WORK = code.work.c
 
 
@@ -25,8 +28,14 @@ _WORK = code.work.c
 class Explanation:
     causes: list[Cause] = field(default_factory=list)
     added_share: float = 0
-    """The time of the changed work, as a part of the step that the old work would have taken; on the worst rank."""
+    """The time of the changed work, as a part of the step that the old work would have taken. It is net, and
+    of the worst rank."""
     notes: list[Note] = field(default_factory=list)
+    headlines: list[Headline] = field(default_factory=list)
+    is_priced: bool = True
+    """False if the runs share too little work to tell the machines' speeds. `added_share` is then as measured."""
+    is_comparable: bool = True
+    """False for two servers under different loads, whose work tells nothing of their code."""
 
     @property
     def of_work(self) -> list[Cause]:
@@ -47,7 +56,8 @@ class Explainer:
         self.works: dict[int, list[Work]] = {
             run_id: [Work(*row[1:]) for row in rows] for run_id, rows in grouped(found, lambda row: row[0]).items()
         }
-        self._tree = lru_cache(maxsize=2 * MOST_RANKS)(lambda of: trees.load(connection, of))
+        self._tree = lru_cache(maxsize=2 * MOST_RANKS)(lambda of: trees.load(connection, of, self._names))
+        self._names = Names()
         self._same: set[tuple[str, str]] = set()
         """Digests that differ only in what is no change of work."""
 
@@ -58,6 +68,9 @@ class Explainer:
                 "steps_on_one_side", "One run has steps and the other has none, so their work is not compared."
             )
             return Explanation(notes=[unlike] if base_id in self.works and new_id in self.works else [])
+        if any(self._loads_differ(*pair) for pair in pairs):
+            loads = Note("loads_differ", "The servers' loads differ, so their steps' work is not compared.")
+            return Explanation(notes=[loads], is_comparable=False)
         # Ranks whose work differs go first, one of each sort; then those whose step grew most beside the others'.
         pairs.sort(
             key=lambda pair: (not self._may_differ(*pair), -abs(pair[1].step_ns - pair[0].step_ns), pair[1].rank)
@@ -69,27 +82,39 @@ class Explainer:
         if len(chosen) < len(pairs):
             ranks = ", ".join(map(str, sorted(new.rank for _, new in chosen)))
             notes.append(Note("some_ranks", f"The causes are those of ranks {ranks}, of {len(pairs)} ranks."))
+        worst = max(found, key=lambda each: each.added_share)
         causes = _over_ranks([cause for each in found for cause in each.causes], len(chosen))
-        return Explanation(causes, max(each.added_share for each in found), notes)
+        told = list({headline.code: headline for each in found[::-1] for headline in each.headlines}.values())
+        return Explanation(_best_first(causes), worst.added_share, notes, told, worst.is_priced)
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:
         """Quick where the work is the same, and then empty."""
         differing = [pair for pair in self.pairs(base_id, new_id) if self._may_differ(*pair)]
         if not differing:
             return Explanation()
-        if not (found := self.explain(base_id, new_id)).of_work and len(differing) <= MOST_RANKS:
+        found = self.explain(base_id, new_id)
+        if found.is_comparable and not found.of_work and len(differing) <= MOST_RANKS:
             self._same |= {(base.digest, new.digest) for base, new in differing}
         return found
 
     def between(self, base: Work, new: Work) -> Explanation:
         matching = Matching(self._tree(base), self._tree(new))
         changed, speed = work.Search(matching).found, Speed(matching)
+        told = headlines.of_work(matching.base, matching.new, self._names) if changed else []
+        for found in changed:
+            found.follows = next((headline.code for headline, explains in told if explains(found)), None)
         of_work = work.causes(changed, speed)
         causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *speed.causes())])
-        added = sum(cause.change_ns for cause in of_work)
         left_out = f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."
         notes = [Note("recorded_on_one_side", left_out)] if matching.left_out else []
-        return Explanation(causes, added / (base.step_ns * speed.factor) if base.step_ns else 0, notes)
+        share = _net_share(of_work, base.step_ns * speed.factor, new.step_ns)
+        return Explanation(causes, share, notes, [each.headline for each in told], speed.is_priced)
+
+    def _loads_differ(self, base: Work, new: Work) -> bool:
+        if base.basis not in SERVING or base.input_tokens or new.input_tokens:
+            return False  # generate() has the sizes that its script chose.
+        before, after = (getattr(of, SIZE_COLUMNS[base.basis]) for of in (base, new))
+        return bool(before and after and abs(after / before - 1) > _OTHER_LOAD)
 
     def _may_differ(self, base: Work, new: Work) -> bool:
         if base.digest != new.digest and (base.digest, new.digest) not in self._same:
@@ -119,16 +144,36 @@ def _fullest(works: list[Work]) -> Work:
 
 
 def _over_ranks(causes: list[Cause], examined: int) -> list[Cause]:
-    alike = grouped(causes, lambda c: (c.kind, c.module, c.function, c.operator, c.kernel, c.phase, c.change_ns > 0))
+    alike = grouped(
+        causes, lambda c: (c.kind, c.module, c.function, c.operator, c.kernel, c.phase, c.follows, c.change_ns > 0)
+    )
     merged = []
     for of in alike.values():
         change_ns, ranks = fmean(c.change_ns for c in of), sorted({c.ranks[0] for c in of})
         merged.append(replace(of[0], change_ns=change_ns, ranks=ranks, on_all_ranks=len(ranks) == examined))
-    return _best_first(merged)
+    return merged
+
+
+def _net_share(of_work: list[Cause], expected_ns: float, measured_ns: float) -> float:
+    """`expected_ns` is the old step at the new machine's speed."""
+    if not expected_ns:
+        return 0
+    added = sum(cause.change_ns for cause in of_work)
+    # New work may also spare Python's time around the old, which only the whole step shows.
+    replaces = sum(min(cause.change_ns, 0) for cause in of_work) < -0.01 * expected_ns
+    return (min(added, measured_ns - expected_ns) if replaces else added) / expected_ns
 
 
 def _best_first(causes: list[Cause]) -> list[Cause]:
-    """Work that changed only in the backward pass mostly follows from an edit elsewhere."""
-    return sorted(
-        causes, key=lambda c: (not c.work_changed, c.work_changed and c.phase == "backward", -abs(c.change_ns), c.place)
-    )
+    """Changed work first, and in each sort those that go the way of their sum.
+
+    Work that changed only in the backward pass mostly follows from an edit elsewhere.
+    """
+    grows = {of: sum(c.change_ns for c in causes if c.work_changed == of) >= 0 for of in (True, False)}
+
+    def rank(cause: Cause) -> tuple[object, ...]:
+        is_against = (cause.change_ns >= 0) != grows[cause.work_changed]
+        is_gradient = cause.work_changed and cause.phase == "backward"
+        return not cause.work_changed, is_against, is_gradient, -abs(cause.change_ns), cause.place
+
+    return sorted(causes, key=rank)

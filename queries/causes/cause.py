@@ -1,11 +1,61 @@
 """One reason why a step's time changed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from profdb.db.units import duration, shortened
+from profdb.db.units import amount, duration, shortened
 from profdb.db.words import counted, named_ranks
 
 _WIDEST = 60
+
+
+class Place(NamedTuple):
+    """A place in the code. As text it is such as `Net_0/Head_0 (Head.forward, defined at model.py:30)`."""
+
+    module: str | None = None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    line_kind: str | None = None
+    function_class: str | None = None
+    user_function: str | None = None
+    user_file: str | None = None
+    user_line: int | None = None
+    """Where the function is a library's: the nearest one of the user's that leads to it."""
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Place":
+        return cls(*map(row.get, cls._fields))
+
+    def __str__(self) -> str:
+        name = ".".join(filter(None, (self.function_class, self.function)))
+        if self.module and self.function_class and not self._is_modules_own():
+            code = f"called by {name}"
+        else:
+            code = name and name + _where(self.file, self.line, self.line_kind)
+        if self.user_function:
+            code += f"; from your {self.user_function}{_where(self.user_file, self.user_line, self.line_kind)}"
+        return f"{self.module} ({code})" if self.module and code else self.module or code
+
+    def _is_modules_own(self) -> bool:
+        """A module of the framework has no function here, and must not be shown at its caller's line."""
+        own = (self.module or "").rpartition("/")[2].rpartition(" × ")[2]
+        return self.line_kind == "exact" or own.rpartition("_")[0] == self.function_class
+
+
+def _where(file: str | None, line: int | None, line_kind: str | None) -> str:
+    if not file or line is None:
+        return f" in {file}" if file else ""
+    return f" at {file}:{line}" if line_kind == "exact" else f", defined at {file}:{line}"
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A change as its author would say it."""
+
+    code: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -21,8 +71,19 @@ class WorkChange:
     def __str__(self) -> str:
         name = shortened(self.operator, _WIDEST)
         if isinstance(self.base, str) or isinstance(self.new, str):
-            return f"{name}, {self.what} {shortened(str(self.base), _WIDEST)} → {shortened(str(self.new), _WIDEST)}"
-        return f"{name}, {_amount(self.base)} → {_amount(self.new)} {self.what} a step"
+            base, new = str(self.base), str(self.new)
+            base, new = _differing_types(base, new) if self.what == "types" else (base, new)
+            return f"{name}, {self.what} {shortened(base, _WIDEST)} → {shortened(new, _WIDEST)}"
+        return f"{name}, {amount(self.base)} → {amount(self.new)} {self.what} a step"
+
+
+def _differing_types(base: str, new: str) -> tuple[str, str]:
+    """Of two lists of inputs' types, only those that changed."""
+    old, now = base.split(","), new.split(",")
+    if len(old) != len(now) or " " in base.replace(" int", "") + new.replace(" int", "") or old == now:
+        return base, new
+    pairs = dict.fromkeys(pair for pair in zip(old, now, strict=True) if pair[0] != pair[1])
+    return ", ".join(before for before, _ in pairs), ", ".join(after for _, after in pairs)
 
 
 @dataclass(frozen=True)
@@ -32,7 +93,6 @@ class Cause:
     function: str | None
     file: str | None
     line: int | None
-    """Where the function begins."""
     operator: str | None
     change_ns: float
     """For one step, over all instances. Without what the machine explains."""
@@ -49,38 +109,53 @@ class Cause:
     ranks: list[int] = field(default_factory=list)
     on_all_ranks: bool = True
     """False if a rank that was examined does not have it."""
+    follows: str | None = None
+    """The code of the headline that it follows from."""
+    line_kind: str | None = None
+    """Whether `line` is where the function is `defined`, or the `exact` one."""
+    function_class: str | None = None
+    user_function: str | None = None
+    user_file: str | None = None
+    user_line: int | None = None
+    """Where the function is a library's: the nearest one of the user's that leads to it."""
 
     @property
     def place(self) -> str:
-        """Such as `Net_0/Head_0 (forward, defined at model.py:30)`."""
         module = self.module if self.instances == 1 or not self.module else f"{self.instances} × {self.module}"
-        return place_in_words(module, self.function, self.file, self.line)
+        return str(Place.of(vars(self))._replace(module=module))
 
     def lines(self, since: str | None = None, most: int = 3) -> list[str]:
-        """In words: how much and where, and then what. `since` is a commit."""
-        amount = f"{'+' * (self.change_ns > 0)}{duration(self.change_ns)} a step"
+        """In words: how much and where, and then what. `since` is a commit, or a range such as `3fa2c10..9be4d07`."""
+        has_instances = self.instances > 1 and bool(self.module)
+        cost = f"{signed(self.change_ns)} a step{' in all' * has_instances}"
         if not self.on_all_ranks:
-            amount += f" on {named_ranks(self.ranks)}"
+            cost += f" on {named_ranks(self.ranks)}"
         moved = f"{abs(self.change_percent or 0):.0f}% {'more' if self.change_ns > 0 else 'less'} time"
         if self.kind == "machine":
-            return [f"{amount}: the same work takes about {moved} throughout, which looks like the machine."]
+            return [f"{cost}: the same work takes about {moved} throughout, which looks like the machine."]
         if self.kind == "inputs":
-            return [f"{amount}: all work takes {moved}, and the steps' inputs, which vary, differ alike in size."]
-        head = amount + (f" since commit {since[:7]}" if since else "") + (f", in {self.place}:" if self.place else ":")
-        if self.work_changed:
-            rest = [f"and {counted(len(self.changes) - most, 'more change')}"] if len(self.changes) > most else []
-            return [head, *map(str, self.changes[:most]), *rest]
-        names = [shortened(name, _WIDEST) for name in (self.operator, self.kernel) if name]
+            return [f"{cost}: all work takes {moved}, and the steps' inputs, which vary, differ alike in size."]
+        head = cost + commits_in_words(since) + (f", in {self.place}:" if self.place else ":")
         phase = f" ({self.phase})" if self.phase in ("backward", "recompute") else ""
+        if self.work_changed:
+            each = " in each" * has_instances
+            told = [f"{change}{each * (change.what in ('calls', 'elements'))}" for change in self.changes[:most]]
+            rest = [f"and {counted(len(self.changes) - most, 'more change')}"] if len(self.changes) > most else []
+            return [head, *(line + phase for line in told[:1]), *told[1:], *rest]
+        names = [shortened(name, _WIDEST) for name in (self.operator, self.kernel) if name]
         return [head, f"{' → '.join(names) or 'its code and operators'}{phase}, the same work in {moved}"]
 
 
-def place_in_words(module: str | None, function: str | None, file: str | None, line: int | None) -> str:
-    """PyTorch records only the line where a function begins, so the words say that."""
-    where = "" if not file else f" in {file}" if line is None else f", defined at {file}:{line}"
-    code = f"{function}{where}" if function else ""
-    return f"{module} ({code})" if module and code else module or code
+def signed(change_ns: float) -> str:
+    return f"{'+' * (change_ns > 0)}{duration(change_ns)}"
 
 
-def _amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def commit_range(last_good: str | None, first_bad: str | None) -> str | None:
+    """The newest commit of a run is mostly innocent, so a cause is given all since the run before."""
+    if first_bad == last_good:
+        return None
+    return f"{last_good[:7]}..{first_bad[:7]}" if last_good and first_bad else first_bad
+
+
+def commits_in_words(since: str | None) -> str:
+    return "" if not since else f" from commits {since}" if ".." in since else f" by commit {since[:7]}"

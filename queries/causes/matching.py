@@ -1,17 +1,32 @@
-"""Which code path of one run is which of another, although code was moved, renamed, or had a layer put in."""
+"""Which code path of one run is which of another, although code was moved, renamed, wrapped, or had a layer put in.
+
+Paths match by their frames, from the root down. A frame that only one side has is looked into:
+
+    base    train › Net_0 › Block_0 › aten::mm
+    new     train › Task_0 › Net_0 › Layer_0 › aten::mm
+
+`Task_0` holds the operators that the base has beside it, so it is only a wrapper, and `Net_0` matches `Net_0`.
+`Layer_0` does what `Block_0` did, so it was renamed. A module whose operators the other side lacks is new.
+"""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from typing import Any
 
-from profdb.queries.causes.trees import Node, Tree, merged
+from profdb.queries.causes.trees import Node, Tree, merged, walk
 from profdb.queries.scope import grouped
 
 OWN_CODE = "its own code"
 _INSTANCE = re.compile(r"_(\d{1,9})$")
 _INSTANCES = ("module", "scope")
 _PYTHON = {"module", "function", "library"}
+# The share of their operators that two classes have in common if one is the other under a new name.
+_RENAMED = 0.7
+_Key = tuple[Hashable, ...]
+_Side = dict[_Key, list[Node]]
 
 
 @dataclass(slots=True)
@@ -63,14 +78,55 @@ class Matching:
 
     def _match(self, *sides: list[Node]) -> Iterator[tuple[Node | None, Node | None]]:
         old, new = (grouped(self._shown(nodes), _key) for nodes in sides)
-        # A function or a range that one side lacks may be the same work under another name, so look inside it.
-        while lone := {key for key in old.keys() ^ new.keys() if key[0] in ("function", "annotation")}:
-            old, new = (grouped(self._shown(_opened(side, lone)), _key) for side in (old, new))
+        while True:
+            lone = old.keys() ^ new.keys()
+            # A function or a range that one side lacks may be the same work under another name.
+            opening = {key for key in lone if key[0] in ("function", "annotation")}
+            if not opening and any(key[0] == "module" for key in lone):
+                self._match_renamed(old, new)
+                opening = self._wrappers(old, new) | self._wrappers(new, old)
+            if not opening:
+                break
+            old, new = (grouped(self._shown(_opened(side, opening)), _key) for side in (old, new))
         for key in {**old, **new}:
             if key[0] in _INSTANCES:
                 yield from self._aligned(*(_instances(side.get(key, [])) for side in (old, new)))
             else:
                 yield (merged(old[key]) if key in old else None, merged(new[key]) if key in new else None)
+
+    def _match_renamed(self, old: _Side, new: _Side) -> None:
+        """Put the base's modules under the key of a new class that does nearly the same, in as many instances."""
+        for key in [key for key in old if key[0] == "module" and key not in new]:
+            for other in [other for other in new if other[0] == "module" and other not in old]:
+                before, after = self._operators(old[key]), self._operators(new[other])
+                is_alike = (before & after).total() >= _RENAMED * max(before.total(), after.total(), 1)
+                wraps = _holds(new[other], key) or _holds(old[key], other)
+                if is_alike and len(old[key]) == len(new[other]) and not wraps:
+                    old[other] = old.pop(key)
+                    break
+
+    def _wrappers(self, side: _Side, other: _Side) -> set[_Key]:
+        """The modules that only this side has, and whose operators the other side has in another place."""
+        lone = [key for key in side if key[0] == "module" and key not in other]
+        if not lone:
+            return set()
+        rest = self._operators(node for key, nodes in side.items() if key not in lone for node in nodes)
+        elsewhere = self._operators(node for nodes in other.values() for node in nodes) - rest
+        found = set()
+        for key in lone:
+            own = self._operators(side[key])
+            shared = (own & elsewhere).total()
+            if not own or any(_holds(side[key], of) for of in other.keys() - side.keys()) or 2 * shared > own.total():
+                found.add(key)
+        return found
+
+    def _operators(self, nodes: Iterable[Node]) -> Counter[Any]:
+        """The calls of their outermost operators; without operators, of their kernels."""
+        found: Counter[Any] = Counter()
+        for node in nodes:
+            for each in outermost_work(node):
+                found[each.name] += each.calls.mean  # type: ignore[assignment]
+        return found
 
     def _shown(self, nodes: list[Node]) -> Iterator[Node]:
         for node in nodes:
@@ -98,14 +154,26 @@ class Matching:
         return self._digests[id(node)]
 
 
-def _key(node: Node) -> tuple[Hashable, ...]:
+def outermost_work(node: Node) -> Iterator[Node]:
+    return filter(_is_work, walk(node, _is_work))
+
+
+def _is_work(node: Node) -> bool:
+    return node.kind in ("operator", "kernel")
+
+
+def _holds(nodes: list[Node], key: _Key) -> bool:
+    return key[0] == "module" and any(_key(inner) == key for node in nodes for inner in walk(node, _is_work))
+
+
+def _key(node: Node) -> _Key:
     name = without_instance(node.name) if node.kind in _INSTANCES else node.name
     # Only some profiler options tell the forward pass from the rest.
     phase = None if node.phase in ("other", "forward") else node.phase
     return node.kind, name, node.file and node.file.rpartition("/")[2], phase
 
 
-def _opened(side: dict[tuple[Hashable, ...], list[Node]], keys: set[tuple[Hashable, ...]]) -> list[Node]:
+def _opened(side: _Side, keys: set[_Key]) -> list[Node]:
     """What comes out of a function goes first, since a merged node takes the place of its first."""
     inner = [part for key, nodes in side.items() if key in keys for node in nodes for part in _inside(node)]
     return inner + [node for key, nodes in side.items() if key not in keys for node in nodes]

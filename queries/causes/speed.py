@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from math import log, sqrt
 from typing import NamedTuple
 
-from profdb.queries.causes.cause import Cause
+from profdb.queries.causes.cause import Cause, Place
 from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, without_instance
 from profdb.queries.causes.trees import Node
 from profdb.queries.scope import grouped, percent
@@ -17,6 +17,10 @@ _FEWEST_OPERATORS = 5
 # It looks like the machine if this share of the operators moved one way, and the step by this much.
 _ALIKE, _LEAST_DRIFT = 0.7, 0.03
 _PLACES_FOR_A_KERNEL = 3
+# The machine's speed is told by the work that both runs share, if that is so much of either's time.
+_LEAST_SHARED = 0.25
+# A machine that is this much slower or faster is so unevenly. A place then stands out only at twice the rule.
+_OTHER_MACHINE = 1.25
 
 
 class _Drift(NamedTuple):
@@ -50,8 +54,17 @@ class Speed:
         self._step_ns = matching.base.work.step_ns or matching.base.root.host_ns or matching.base.root.device_ns
         self._own = {id(pair): _own(pair) for pair in _unchanged(matching.root)}
         same = list(self._own.values())
-        self._host = _drift([(b.name, b.host_ns, n.host_ns) for b, n in same if b.kind != "sync"])
-        self._device = _drift([(b.name, b.device_ns, n.device_ns) for b, n in same if not b.role])
+        side = "device_ns" if matching.has_device else "host_ns"
+        shared = [(b, n) for b, n in same if getattr(b, side) > 0 and getattr(n, side) > 0]
+        self.is_priced = all(
+            sum(getattr(of[place], side) for of in shared) >= _LEAST_SHARED * getattr(tree.root, side)
+            for place, tree in enumerate((matching.base, matching.new))
+        )
+        """False if too little is shared. Both runs then count as on one machine, and their measured times decide."""
+        self._host = self._device = _Drift()
+        if self.is_priced:
+            self._host = _drift([(b.name, b.host_ns, n.host_ns) for b, n in same if b.kind != "sync"])
+            self._device = _drift([(b.name, b.device_ns, n.device_ns) for b, n in same if not b.role])
 
     @property
     def factor(self) -> float:
@@ -69,7 +82,14 @@ class Speed:
 
     def causes(self) -> list[Cause]:
         found = list(self._explain([self._left(self._matching.root)], None))
+        drift = self._device if self._matching.has_device else self._host
+        if drift.is_alike and not 1 / _OTHER_MACHINE < drift.factor < _OTHER_MACHINE:
+            found = [cause for cause in found if self._stands_out_of_machine(cause, drift.factor)]
         return _by_kernel(found) + list(self._machine(sum(cause.change_ns for cause in found)))
+
+    def _stands_out_of_machine(self, cause: Cause, factor: float) -> bool:
+        ratio = 1 + (cause.change_percent or 100 * factor) / 100 / factor
+        return not 0.5 < ratio < 2 and abs(cause.change_ns) > 0.25 * abs(factor - 1) * self._step_ns
 
     def _left(self, pair: Pair) -> _Left:
         base, new = self._own[id(pair)]
@@ -110,7 +130,7 @@ class Speed:
         module = common_module([left.pair.node.place.module for left in chosen])
         is_code = node.kind in ("module", "scope", "function") or node.name == OWN_CODE
         yield Cause(
-            *top.pair.node.place._replace(module=module),
+            **top.pair.node.place._replace(module=module)._asdict(),
             operator=operator or (None if is_code else node.name),
             change_ns=change_ns,
             work_changed=False,
@@ -218,7 +238,7 @@ def _by_kernel(causes: list[Cause]) -> list[Cause]:
             continue
         change = sum(cause.change_ns for cause in alike)
         base = sum(100 * cause.change_ns / cause.change_percent for cause in alike if cause.change_percent)
-        anywhere = replace(alike[0], function=None, file=None, line=None, instances=1)
+        anywhere = replace(alike[0], **Place()._asdict(), instances=1)
         module = common_module([cause.module for cause in alike])
         result.append(replace(anywhere, module=module, change_ns=change, change_percent=percent(change, base)))
     return result

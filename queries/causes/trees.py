@@ -1,12 +1,15 @@
 """A source's code paths as a tree of means for one step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from profdb.db.tables import code
+from profdb.db.meanings.names import Names
+from profdb.db.tables import code, efficiency
+from profdb.queries.causes.cause import Place
 
 _PATH = code.code_path.c
 _FIGURES = (
@@ -36,13 +39,10 @@ class Work(NamedTuple):
     digest: str
     elements: float
     elements_deviation: float
-
-
-class Place(NamedTuple):
-    module: str | None = None
-    function: str | None = None
-    file: str | None = None
-    line: int | None = None
+    samples: float | None
+    tokens: float | None
+    input_tokens: float | None
+    passes: float | None
 
 
 class Spread(NamedTuple):
@@ -114,40 +114,68 @@ class Tree:
     root: Node
     kinds: frozenset[str]
     """Of its frames; also `shapes`, if it has any."""
+    matrix_type: str | None
+    """The one in which most of its matrix arithmetic is done."""
 
 
-def load(connection: sa.Connection, work: Work) -> Tree:
-    def rows(table: sa.Table, *names: str) -> Sequence[Any]:
-        return connection.execute(sa.select(*table.c[names]).where(table.c.source_id == work.source_id)).all()
+def walk(node: Node, stop: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
+    """The node and those below it, but not below one at which to `stop`."""
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        if not stop(node):
+            waiting += node.children
 
-    frames = {row[0]: tuple(row[1:]) for row in rows(code.frame, "id", "kind", "name", "file", "phase", "role", "line")}
+
+def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
+    def rows(table: sa.Table, *columns: str) -> Sequence[Any]:
+        return connection.execute(sa.select(*table.c[columns]).where(table.c.source_id == work.source_id)).all()
+
+    stored = rows(code.frame, "id", "kind", "name", "file", "phase", "role", "line", "line_kind", "function_class")
+    frames = {row.id: (row.kind, row.name, row.file, row.phase, row.role) for row in stored}
+    functions = {row.id: Place(None, row.name, row.file, *row[6:]) for row in stored if row.kind == "function"}
+    installed = {number for number, of in functions.items() if _is_installed(of.file or "", names)}
     modules = {row.id: row.module for row in rows(code.module, "id", "module")}
     nothing = (frozenset[str](), frozenset[str]())
     inputs = {
         row[0]: [frozenset(text.split("\n")) for text in row[1:]]
         for row in rows(code.input_set, "id", "shapes", "types")
     }
-    functions = {number: (frame[1], frame[2], frame[5]) for number, frame in frames.items()}
+
+    @cache
+    def place(module: int | None, function: int, users: int) -> Place:
+        found = functions.get(function, Place())._replace(module=modules.get(module))
+        if function not in installed or not (own := functions.get(users)):
+            return found
+        name = ".".join(filter(None, (own.function_class, own.function)))
+        return found._replace(user_function=name, user_file=own.file, user_line=own.line)
+
     query = sa.select(*_PATH[("id", "parent_id", "frame_id", "module_id", "function_id", "input_set_id", *_FIGURES)])
-    query = query.where(_PATH.source_id == work.source_id, _PATH.work_id == work.id).order_by(_PATH.id.desc())
+    paths = connection.execute(
+        query.where(_PATH.source_id == work.source_id, _PATH.work_id == work.id).order_by(_PATH.id)
+    ).all()
+    users_functions: dict[int | None, int] = {None: -1}
+    for number, parent, _, _, function, *_ in paths:
+        users_functions[number] = users_functions[parent] if function in installed else function
+
     below: dict[int | None, list[Node]] = {}
     kinds = {"shapes"} if inputs else set()
-    for number, parent, frame, module, function, input_set, *figures in connection.execute(query).all():
+    for number, parent, frame, module, function, input_set, *figures in reversed(paths):
         calls, calls_off, elements, elements_off, input_hash, host, host_off, device, device_off, idle, drained = (
             figures
         )
         children = below.pop(number, [])
         if not (calls or children or parent is None):
             continue
-        kind, name, file, phase, role, _ = frames[frame]
-        shapes, types = inputs.get(input_set, nothing)
+        kind, (shapes, types) = frames[frame][0], inputs.get(input_set, nothing)
         node = Node(
-            *(kind, name, file, phase, role),
-            Place(modules.get(module), *functions.get(function, ())),
+            *frames[frame],
+            place(module, function, users_functions[number]),
             Spread(calls, calls_off**2),
             Spread(elements, elements_off**2),
             input_hash,
-            *(shapes, types),
+            shapes,
+            types,
             *(host, host_off**2, device, device_off**2, idle, drained),
             calls if kind in ("operator", "kernel") else 0,
             children[::-1],
@@ -156,4 +184,15 @@ def load(connection: sa.Connection, work: Work) -> Tree:
             node.absorb(child)
         below.setdefault(parent, []).append(node)
         kinds.add(kind)
-    return Tree(work, below[None][0], frozenset(kinds))
+    return Tree(work, below[None][0], frozenset(kinds), _matrix_type(connection, work))
+
+
+def _is_installed(file: str, names: Names) -> bool:
+    return names.means("installed_files", file) and not names.means("own_files", file)
+
+
+def _matrix_type(connection: sa.Connection, work: Work) -> str | None:
+    cost = efficiency.op_cost.c
+    query = sa.select(cost.dtype).where(cost.source_id == work.source_id, cost.work_id == work.id, cost.flops > 0)
+    query = query.where(cost.family.in_(("gemm", "conv", "attention")), cost.steady_calls > 0)
+    return connection.execute(query.group_by(cost.dtype).order_by(sa.func.sum(cost.flops).desc()).limit(1)).scalar()

@@ -1,21 +1,23 @@
 """Where two runs did different work: other calls, shapes, types or kernels."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
 
 import numpy as np
 
-from profdb.queries.causes.cause import Cause, WorkChange
-from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, pattern
+from profdb.queries.causes.cause import Cause, Place, WorkChange
+from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, outermost_work, pattern
 from profdb.queries.causes.speed import Speed
-from profdb.queries.causes.trees import Node, Place, Spread
+from profdb.queries.causes.trees import Node, Spread
 from profdb.queries.scope import grouped
 from profdb.queries.trends import statistics
 
 _CHANCE, _LEAST_SHIFT = 0.001, 0.02
 # Python code without operators is a change from this share of a step on. Less comes and goes with its libraries.
 _CODE_OF_STEP = 0.01
-_OF_INPUTS = ("shapes", "types", "elements")
+OF_INPUTS = ("shapes", "types", "elements")
 
 
 @dataclass(eq=False)
@@ -25,6 +27,24 @@ class Found:
     place: Place
     operator: str | None
     """The outermost."""
+    follows: str | None = None
+    """The code of a headline."""
+    callers: tuple[Node, ...] = ()
+
+    @property
+    def node(self) -> Node:
+        return self.pairs[0].node
+
+    @property
+    def base(self) -> list[Node]:
+        return [pair.base for pair in self.pairs if pair.base]
+
+    @property
+    def new(self) -> list[Node]:
+        return [pair.new for pair in self.pairs if pair.new]
+
+    def is_inside(self, test: Callable[[Node], bool]) -> bool:
+        return any(map(test, self.callers))
 
 
 def shifted(base: Spread, new: Spread, steps: tuple[int, int]) -> bool:
@@ -49,15 +69,17 @@ class Search:
         self._matching = matching
         self._steps = (matching.base.work.steps, matching.new.work.steps)
         self._least_ns = _CODE_OF_STEP * (matching.base.work.step_ns or matching.base.root.host_ns)
-        self.found = self._below(matching.root, None)
+        self.found = _without_moves(self._below(matching.root, None), has_shapes=matching.has_shapes)
 
     def _below(self, pair: Pair, operator: str | None) -> list[Found]:
         found = [each for child in pair.children for each in self._at(child, operator)]
-        kernels = [each for each in found if each.pairs[0].node.kind == "kernel" and each.change.what == "calls"]
+        for each in found:
+            each.callers += (pair.node,)
+        kernels = [each for each in found if each.node.kind == "kernel" and each.change.what == "calls"]
         lost, gained = ([k.change.operator for k in kernels if not getattr(k.change, side)] for side in ("new", "base"))
         if pair.node.kind == "operator" and lost and gained:
             change = WorkChange(pair.node.name, "kernel", ", ".join(lost), ", ".join(gained))
-            swapped = Found(change, [each.pairs[0] for each in kernels], kernels[0].place, operator)
+            swapped = Found(change, [each.pairs[0] for each in kernels], kernels[0].place, operator, None, (pair.node,))
             return [swapped, *(each for each in found if each not in kernels)]
         return _gathered(pair, found) if pair.node.kind in ("module", "scope") else found
 
@@ -75,6 +97,13 @@ class Search:
         old, now = (side.calls if side else Spread() for side in (base, new))
         if node.kind == "scope" and not (base and new):
             return WorkChange(node.name, "calls", int(bool(base)), int(bool(new)))
+        if node.kind == "compile":
+            # It comes in few steps, so no test would tell it from chance.
+            return (
+                WorkChange(node.name, "calls", old.mean, now.mean)
+                if not 0.5 < now.mean / (old.mean or 1e-9) < 2
+                else None
+            )
         if not shifted(old, now, self._steps):
             return None
         if node.kind in ("library", "function") and not (node.operations or (base and base.operations)):
@@ -107,6 +136,25 @@ class Search:
         return None
 
 
+def _without_moves(found: list[Found], *, has_shapes: bool) -> list[Found]:
+    """Without the changes whose operators are all called as before, only from another place."""
+    calls, elements, whole = (defaultdict[object, float](float) for _ in range(3))
+    held: list[set[object]] = []
+    for each in found:
+        held.append(set())
+        for sign, nodes in ((-1, each.base), (1, each.new)):
+            for work in (work for node in nodes for work in outermost_work(node)):
+                held[-1].add(key := (work.name, work.types if has_shapes else None, work.phase == "backward"))
+                calls[key] += sign * work.calls.mean
+                elements[key] += sign * work.elements.mean * has_shapes
+                whole[key] += work.elements.mean
+    moved = {key for key in calls if abs(calls[key]) < 1e-6 and abs(elements[key]) <= 1e-9 * whole[key]}
+    is_call = [each.change.what == "calls" for each in found]
+    return [
+        each for each, keys, called in zip(found, held, is_call, strict=True) if not (called and keys and keys <= moved)
+    ]
+
+
 def _apart(base: frozenset[str], new: frozenset[str]) -> tuple[str, str]:
     old, now = (" ".join(sorted(a - b)) or "as before" for a, b in ((base, new), (new, base)))
     return old, now
@@ -120,9 +168,9 @@ def _own_place(node: Node) -> Place:
 
 def _gathered(module: Pair, found: list[Found]) -> list[Found]:
     """Other inputs in most of a module, and in several of its parts, are one change of that module."""
-    resized = [each for each in found if each.change.what in _OF_INPUTS]
+    resized = [each for each in found if each.change.what in OF_INPUTS]
     parts = {(pattern(each.place.module), each.place.function) for each in resized}
-    if len(parts) > 1 and 2 * sum(each.pairs[0].node.operations for each in resized) >= module.node.operations:
+    if len(parts) > 1 and 2 * sum(each.node.operations for each in resized) >= module.node.operations:
         for each in resized:
             each.place = _own_place(module.node)
     return found
@@ -133,12 +181,12 @@ def causes(found: list[Found], speed: Speed) -> list[Cause]:
 
     def is_upkeep(each: Found) -> bool:
         """What a model's parameters cost outside its modules."""
-        node = each.pairs[0].node
+        node = each.node
         is_gradient = node.phase == "backward" and not each.place.module
         return node.phase == "optimizer" or is_gradient or node.role == "communication"
 
     def has_parameters(each: Found) -> bool:
-        is_resized = each.change.what in _OF_INPUTS or each.pairs[0].node.kind in ("module", "scope")
+        is_resized = each.change.what in OF_INPUTS or each.node.kind in ("module", "scope")
         return is_resized and bool(each.place.module) and not is_upkeep(each)
 
     def cost(some: list[Found]) -> float:
@@ -146,27 +194,30 @@ def causes(found: list[Found], speed: Speed) -> list[Cause]:
 
     def likeness(some: list[Found]) -> tuple[object, ...]:
         what = {(pattern(each.change.operator), each.change.what) for each in some}
-        return pattern(some[0].place.module), some[0].place[1:], frozenset(what)
+        return pattern(some[0].place.module), some[0].place[1:], some[0].follows, frozenset(what)
 
-    follows = any(map(has_parameters, found))
-    upkeep = [each for each in found if follows and is_upkeep(each)]
-    places = grouped((each for each in found if not (follows and is_upkeep(each))), lambda each: each.place)
+    resized = {each.follows for each in found if has_parameters(each)}
+    upkeep = [each for each in found if each.follows in resized and is_upkeep(each)]
+    others = (each for each in found if not (each.follows in resized and is_upkeep(each)))
+    places = grouped(others, lambda each: (each.place, each.follows))
     alike = sorted(grouped(places.values(), likeness).values(), key=lambda of: -abs(sum(map(cost, of))))
     result = []
     for instances in alike:
         own = sorted(max(instances, key=lambda some: abs(cost(some))), key=lambda each: -abs(cost([each])))
-        also, upkeep = (upkeep, []) if any(map(has_parameters, own)) else ([], upkeep)
+        also = [each for each in upkeep if each.follows == own[0].follows] if any(map(has_parameters, own)) else []
+        upkeep = [each for each in upkeep if each.follows != own[0].follows] if also else upkeep
         module = common_module([some[0].place.module for some in instances])
         result.append(
             Cause(
-                *own[0].place._replace(module=module),
+                **own[0].place._replace(module=module)._asdict(),
                 operator=own[0].operator,
                 change_ns=sum(map(cost, instances)) + cost(also),
                 work_changed=True,
                 kind="work",
                 changes=list(dict.fromkeys(each.change for each in (*own, *also))),
-                phase=min((each.pairs[0].node.phase for each in own), key="backward".__eq__),
+                phase=min((each.node.phase for each in own), key="backward".__eq__),
                 instances=len(instances),
+                follows=own[0].follows,
             )
         )
     return result

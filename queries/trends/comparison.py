@@ -7,12 +7,14 @@ import sqlalchemy as sa
 
 from profdb.db.columns import numbered
 from profdb.db.meanings.kinds import HOST_KINDS
+from profdb.db.meanings.steps import EVAL
 from profdb.db.tables import events
 from profdb.db.units import duration
 from profdb.db.words import STALE
 from profdb.queries import runs
 from profdb.queries.analyses import memory
-from profdb.queries.causes import Cause, Explainer
+from profdb.queries.causes import Cause, Explainer, Headline, headlines
+from profdb.queries.causes.cause import commit_range
 from profdb.queries.layout import Note
 from profdb.queries.results import Tabular
 from profdb.queries.runs import RunRef
@@ -26,7 +28,8 @@ from profdb.queries.scope import (
 from profdb.queries.trends import history, measures, profile, setups, statistics
 from profdb.queries.trends.profile import Key, Profile
 from profdb.queries.trends.setups import Difference
-from profdb.queries.trends.statistics import Moments
+from profdb.queries.trends.speeds import RESIZED, Speed, speeds
+from profdb.queries.trends.statistics import Floats, Moments
 
 SIGNIFICANCE = 0.05
 # "No change" needs an interval within the first of these parts of the thing itself, or the second of the step.
@@ -81,6 +84,16 @@ class Comparison(Tabular):
     efficiency: list[Difference] = field(default_factory=list)
     """Idle time by cause, FLOP utilisation and bus bandwidth, where both runs have them."""
     coded_notes: list[Note] = field(default_factory=list)
+    headlines: list[Headline] = field(default_factory=list)
+    """What changed, as its author would say it."""
+    rates: list[Change] = field(default_factory=list)
+    """The time for each `sample` and `token`, where their number in a step changed."""
+    base_commit_sha: str | None = None
+
+    @property
+    def commits(self) -> str | None:
+        """The range in which its causes came."""
+        return self.commit_sha and commit_range(self.base_commit_sha, self.commit_sha)
 
     @property
     def headline(self) -> str:
@@ -90,7 +103,11 @@ class Comparison(Tabular):
             "" if step.low_ns is None else f", 95% interval {duration(step.low_ns)} to {duration(step.high_ns or 0)}"
         )
         change = f"{step.change_percent or 0:+.1f}%{interval}"
-        return f"Step time: {duration(step.base_ns)} → {duration(step.new_ns)} ({change}): {step.verdict}."
+        rates = "".join(
+            f" Per {rate.kind}: {duration(rate.base_ns)} → {duration(rate.new_ns)} ({rate.change_percent or 0:+.1f}%)."
+            for rate in self.rates
+        )
+        return f"Step time: {duration(step.base_ns)} → {duration(step.new_ns)} ({change}): {step.verdict}.{rates}"
 
     def leading_parts(self, count: int) -> list[Change]:
         """The largest parts, and the sum of the others, so that they still add up."""
@@ -131,13 +148,10 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
     before, after = map(profile.load, scopes)
     run_noise, notes = history.run_noise(connection, described[0]), _warnings(described)
 
-    if not phase and len(phases := sorted({name for scope in scopes for name in scope.phases()})) > 1:
-        notes.append(
-            Note(
-                "other_phase",
-                f"This compares {phases[0]} steps where a run has them. --phase {phases[1]} compares the others.",
-            )
-        )
+    if not phase and (others := sorted({name for scope in scopes for name in scope.other_phases()})):
+        main = "training" if others[0] == EVAL else "decode"
+        text = f"This compares {main} steps where a run has them. --phase {others[0]} compares the others."
+        notes.append(Note("other_phase", text))
 
     by_launcher = any(d.what == "device" for d in unlike) and all(
         any(any(s.launchers) for s in p.series) for p in (before, after)
@@ -163,11 +177,9 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
         if b != "step"
     ]
 
-    step, parts = None, list[Change]()
+    step, parts, rates = None, list[Change](), list[Change]()
     if len(before.steps) and len(after.steps):
-        (step,) = _changes(
-            [("step", "step time")], Moments.of(before.steps[None]), Moments.of(after.steps[None]), noise
-        )
+        step = _step_change(before.steps, after.steps, noise)
         if step.low_ns is None:
             counts = f"{len(before.steps)} and {len(after.steps)}"
             notes.append(
@@ -178,6 +190,15 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
             )
         timed = [change for change in changes if change.kind in per_step]
         parts = _parts(step, before, after, timed, roles, noise)
+        known_speeds = speeds(connection, [base.id, new.id], phase)
+        if at_equal_load := _at_equal_load(known_speeds[base.id], known_speeds[new.id], noise):
+            sizes = (at_equal_load.base_ns - step.base_ns, at_equal_load.new_ns - step.new_ns)
+            step, parts = at_equal_load, [*parts, _untested("load", "bringing the batches to equal sizes", *sizes)]
+            notes.append(
+                Note("equal_sizes", f"The steps are compared at equal sizes, and scaled to those of {new.name}.")
+            )
+        else:
+            rates = _rates(step, known_speeds[base.id], known_speeds[new.id])
     else:
         notes.append(
             Note(
@@ -201,7 +222,33 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
         described[1].commit_sha if described[0].commit_sha != described[1].commit_sha else None,
         [] if phase else _efficiency(connection, base.id, new.id),
         notes + why.notes,
+        [*why.headlines, *headlines.of_setups(old_setup, new_setup)],
+        rates,
+        described[0].commit_sha,
     )
+
+
+def _step_change(before: Floats, after: Floats, noise: _Noise) -> Change:
+    return _changes([("step", "step time")], Moments.of(before[None]), Moments.of(after[None]), noise)[0]
+
+
+def _at_equal_load(base: Speed, new: Speed, noise: _Noise) -> Change | None:
+    """For two servers whose steps vary in size, and have some sizes in common."""
+    if base.loads is None or new.loads is None or len(np.unique(np.r_[base.loads, new.loads])) == 1:
+        return None
+    before, after = base.at_load_of(new), new.at_load_of(new)
+    if not (before and after):
+        return None
+    return _step_change(before.times + before.compile_ns, after.times + after.compile_ns, noise)
+
+
+def _rates(step: Change, base: Speed, new: Speed) -> list[Change]:
+    found = []
+    for unit in ("sample", "token"):
+        old, now = base.size(unit), new.size(unit)
+        if old and now and abs(now / old - 1) > RESIZED:
+            found.append(_untested(unit, f"time per {unit}", step.base_ns / old, step.new_ns / now))
+    return found
 
 
 def _not_comparable(sides: dict[str, _Measured]) -> list[str]:

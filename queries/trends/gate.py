@@ -8,17 +8,18 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import UsageError
-from profdb.db.tables import rollups
 from profdb.db.words import named_ranks
 from profdb.queries import runs
-from profdb.queries.causes import Cause
+from profdb.queries.causes import Cause, Headline, headlines
+from profdb.queries.causes.cause import commit_range
 from profdb.queries.results import Tabular
-from profdb.queries.runs import RunRef
-from profdb.queries.scope import Scope, average
-from profdb.queries.trends import history, setups, statistics
+from profdb.queries.runs import Run, RunRef
+from profdb.queries.scope import Scope, percent
+from profdb.queries.trends import history, reasons, setups
 from profdb.queries.trends.baseline import LASTING_COMMITS, Baseline, usual
 from profdb.queries.trends.judging import Gate, Judge, Sample
-from profdb.queries.trends.statistics import FEWEST_SAMPLES, Moments
+from profdb.queries.trends.speeds import RESIZED, speeds
+from profdb.queries.trends.statistics import FEWEST_SAMPLES
 from profdb.queries.trends.thresholds import Thresholds
 
 
@@ -32,13 +33,20 @@ class Check(Tabular):
     gates: list[Gate]
     """The step time; then the operators that added most, the largest first; then memory, metrics and changed work."""
     causes: list[Cause] = field(default_factory=list)
-    """Against the baseline's last run, the best first. For a run that passes, only changes of work."""
+    """Against the baseline's last run, the best first. For a run that passes, only changes of work, and the machine."""
     commit_sha: str | None = None
     baseline_commit_sha: str | None = None
     """Of the baseline's last run."""
     first_run: str | None = None
     first_commit_sha: str | None = None
     """Of a regression: where it began, which may be an earlier run."""
+    headlines: list[Headline] = field(default_factory=list)
+    """What changed, as its author would say it."""
+
+    @property
+    def commits(self) -> str | None:
+        """The range in which its causes came."""
+        return commit_range(self.baseline_commit_sha, self.first_commit_sha or self.commit_sha)
 
 
 class _InconclusiveError(Exception):
@@ -70,21 +78,36 @@ def check(
             raise _InconclusiveError(
                 f"{run.name} {'is incomplete' if this.status != 'complete' else 'lost input at ingest'}."
             )
-        if not (step_ns := history.step_times(connection, [run.id]).get(run.id)):
+        if not (speed := speeds(connection, [run.id]).get(run.id)) or not speed.step_ns:
             raise _InconclusiveError(f"{run.name} has no steps.")
-        sample = Sample(this, run.id, step_ns)
+        if limits.per != "step" and not speed.size(limits.per):
+            raise _InconclusiveError(f"{run.name} does not tell its {limits.per}s. Profile with `record_shapes=True`.")
+        sample = Sample(this, run.id, (speed.at_load_of(speed) or speed).step_ns)
         against = _named(connection, sample, base, limits) if base else _recent(connection, sample, limits, labels)
         if against.runs and (lacking := _ranks(connection, against.runs[-1]) - _ranks(connection, sample)):
             raise _InconclusiveError(
                 f"{run.name} lacks {named_ranks(sorted(lacking))}, which {against.runs[-1].run.run} has."
             )
-        return _verdict(sample, against, limits)
+        return _verdict(connection, sample, against, limits)
     except _InconclusiveError as reason:
         return Check(run.name, "inconclusive", str(reason), [], [], commit_sha=this.commit_sha)
 
 
 def _ranks(connection: sa.Connection, sample: Sample) -> set[int]:
     return {source["rank"] for source in Scope(connection, RunRef(sample.id, sample.run.run)).sources()} - {None}
+
+
+def _samples(connection: sa.Connection, found: list[tuple[Run, int]], like: Sample, limits: Thresholds) -> list[Sample]:
+    """Those of the runs whose steps can be brought to the size or the load of the one that is judged."""
+    known = speeds(connection, [like.id, *(run_id for _, run_id in found)])
+    samples = []
+    for run, run_id in found:
+        if not (speed := known[run_id].at_load_of(known[like.id]) if run_id in known else None):
+            continue
+        size, own = (1, 1) if limits.per == "step" else (of.size(limits.per) for of in (known[like.id], speed))
+        if size and own:
+            samples.append(Sample(run, run_id, speed.step_ns * size / own, size / own))
+    return samples
 
 
 def _recent(
@@ -96,7 +119,7 @@ def _recent(
         # However often this commit was tried, the runs before it still count.
         older = history.like_runs(connection, this, most, earlier=True, labels=labels, other_commits=True)
         found = [entry for entry in older if entry[0].started_at < found[0][0].started_at] + found
-    earlier = [Sample(*entry) for entry in found]
+    earlier = _samples(connection, found, sample, limits)
     # A run that lacked ranks was not judged, and must not let its retry pass.
     counts = [other.run.ranks_present for other in earlier]
     earlier = [other for at, other in enumerate(earlier) if counts[at] >= median_high(counts[max(0, at - 6) : at + 1])]
@@ -117,30 +140,24 @@ def _recent(
 
 
 def _named(connection: sa.Connection, sample: Sample, base: RunRef, limits: Thresholds) -> _Against:
-    other, times = runs.describe(connection, base.name), history.step_times(connection, [base.id])
-    known = setups.setups(connection, [base.id, sample.id])
-    if not history.is_sound(other) or other.excluded or not times:
+    other, known = runs.describe(connection, base.name), setups.setups(connection, [base.id, sample.id])
+    if not history.is_sound(other) or other.excluded or not speeds(connection, [base.id]):
         raise _InconclusiveError(f"The baseline {base.name} is incomplete, damaged, excluded or without steps.")
     if unlike := setups.unlike(known[base.id], known[sample.id]):
         names = [difference.what for difference in unlike]
         advice = f" {setups.METHOD_ADVICE}" if setups.METHOD in names else ""
         raise _InconclusiveError(f"The baseline is unlike the run in {', '.join(names)}.{advice}")
-    # The history's noise, and both runs' own.
-    old, new = (_steps(connection, run) for run in (base, RunRef(sample.id, sample.run.run)))
-    error = float(statistics.welch(old, new, history.run_noise(connection, other)).error[0]) / times[base.id]
-    lacking = f"Against one run, each side needs {FEWEST_SAMPLES} steps to tell a change from noise."
+    if not (found := _samples(connection, [(other, base.id)], sample, limits)):
+        raise _InconclusiveError(f"The baseline {base.name} has no steps of a size that compares with the run's.")
     judge = Judge(connection, [base.id, sample.id], limits)
-    return _Against(judge, [Sample(other, base.id, times[base.id])], error, lacking if np.isnan(error) else None)
+    error = judge.error_between(found[0], sample)
+    lacking = (
+        f"Against one run, each side needs {FEWEST_SAMPLES} steps, or cycles of steps, to tell a change from noise."
+    )
+    return _Against(judge, found, error, lacking if np.isnan(error) else None)
 
 
-def _steps(connection: sa.Connection, run: RunRef) -> Moments:
-    scope, step = Scope(connection, run), rollups.step.c
-    query = scope.select(rollups.step, average(step.time_ns)).where(scope.counted(rollups.step), step.time_ns >= 0)
-    found = np.array(scope.values(query.group_by(step.step)), np.float64)
-    return Moments.of(found[statistics.inliers(found)][None])
-
-
-def _verdict(sample: Sample, against: _Against, limits: Thresholds) -> Check:
+def _verdict(connection: sa.Connection, sample: Sample, against: _Against, limits: Thresholds) -> Check:
     judge, baseline, this = against.judge, usual(against.runs), sample.run
     of_work = judge.work(against.runs[-1], sample) if baseline else []
     adds_work = any(gate.failed for gate in of_work)
@@ -156,17 +173,18 @@ def _verdict(sample: Sample, against: _Against, limits: Thresholds) -> Check:
     absent = [name for name in limits.metrics if not any((g.kind, g.name) == ("metric", name) for g in gates)]
     if absent and not failed:
         return Check(this.run, "inconclusive", f"The run or its baseline lacks the metric {absent[0]}.", [], gates)
+    is_slower = step.new > step.base * (1 + limits.step_percent / 100)
+    why = (judge.explainer.explain if failed or is_slower else judge.explainer.changed_work)(last.id, sample.id)
+    causes = [cause for cause in why.causes if failed or cause.work_changed or cause.kind == "machine"]
+    rates = _rates(connection, last, sample, step, limits)
     which = last.run.run if len(against.runs) == 1 else f"the last {len(against.runs)} like runs"
-    reason = f"Step time is {step.change_percent or 0:+.1f}% against {which}."
-    if adds_work:
-        reason += f" Added work costs {of_work[0].change_percent:.1f}% of a step."
-    causes = (
-        judge.explainer.explain(last.id, sample.id).causes
-        if failed
-        else judge.explainer.changed_work(last.id, sample.id).of_work
-    )
+    work = next(iter(of_work), None)
+    reason = reasons.in_words(which, step, rates, work, why, limits, has_work=sample.id in judge.explainer.works)
+    gates = [*rates, *gates[1:]] if limits.per != "step" else [step, *rates, *gates[1:]]
+    known = setups.setups(connection, [last.id, sample.id])
+    told = [*why.headlines, *headlines.of_setups(known[last.id], known[sample.id])]
     names = [other.run.run for other in against.runs]
-    found = Check(this.run, "pass", reason, names, gates, causes, this.commit_sha, last.run.commit_sha)
+    found = Check(this.run, "pass", reason, names, gates, causes, this.commit_sha, last.run.commit_sha, headlines=told)
     if not failed:
         return found
     if this.accepted:
@@ -178,3 +196,17 @@ def _verdict(sample: Sample, against: _Against, limits: Thresholds) -> Check:
             f"or after {LASTING_COMMITS} later commits."
         )
     return replace(found, verdict="regression", reason=reason, first_run=first.run, first_commit_sha=first.commit_sha)
+
+
+def _rates(connection: sa.Connection, last: Sample, sample: Sample, step: Gate, limits: Thresholds) -> list[Gate]:
+    """The time for each sample and token: the one that is gated, and those whose number changed."""
+    known = speeds(connection, [last.id, sample.id])
+    before = known[last.id].at_load_of(known[sample.id]) or known[last.id]
+    gates = []
+    for unit in ("sample", "token"):
+        old, now = before.size(unit), known[sample.id].size(unit)
+        if old and now and (unit == limits.per or abs(now / old - 1) > RESIZED):
+            base, new = step.base / last.scale / old, step.new / now
+            failed = step.failed and unit == limits.per
+            gates.append(Gate(unit, f"time per {unit}", base, new, percent(new - base, base), failed))
+    return sorted(gates, key=lambda gate: gate.kind != limits.per)

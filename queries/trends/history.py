@@ -1,5 +1,6 @@
 """A metric or an operator over a workload's runs, and where its level changed."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,18 +12,21 @@ import sqlalchemy as sa
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.meanings.kinds import HOST_KINDS, kind_of
 from profdb.db.names import check_text
-from profdb.db.tables import rollups, runs
-from profdb.queries.causes import Cause, Explainer
+from profdb.db.tables import runs
+from profdb.queries.causes import Cause, Explainer, Headline, headlines
+from profdb.queries.causes.cause import commit_range
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, RunFilter, list_runs
-from profdb.queries.scope import grouped, is_counted, percent
+from profdb.queries.scope import grouped, percent
 from profdb.queries.trends import measures, setups, statistics
 from profdb.queries.trends.measures import RunIds
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.series import of_module, of_operator, operator_times
 from profdb.queries.trends.setups import Difference
+from profdb.queries.trends.speeds import speeds, step_times
 
-BUILT_IN = ("step_ns", *measures.NAMES)
+_PER_UNIT = {"per_sample_ns": "sample", "per_token_ns": "token"}
+BUILT_IN = ("step_ns", *_PER_UNIT, *measures.NAMES)
 _TIMES = set(BUILT_IN) - {"peak_memory_bytes"}
 _RUNS_BESIDE_A_CHANGE = 5
 _RUNS_FOR_NOISE = 20
@@ -38,6 +42,8 @@ class Point:
     value: float
     method: str | None = None
     """The versions of profdb's code that measured it. Only points of one method are compared."""
+    branch: str | None = None
+    """Its label `branch`. Each branch is followed apart."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,11 @@ class WorkChangePoint:
     """The last run before it."""
     first_commit: str | None
     last_commit: str | None
+    headlines: list[Headline] = field(default_factory=list)
+
+    @property
+    def commits(self) -> str | None:
+        return commit_range(self.last_commit, self.first_commit)
 
 
 @dataclass(frozen=True)
@@ -110,21 +121,6 @@ def run_ids(connection: sa.Connection, chosen: RunFilter) -> dict[str, int]:
     return {row.name: row.id for row in connection.execute(sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()))}
 
 
-def step_times(connection: sa.Connection, ids: RunIds) -> dict[int, float]:
-    """Each run's typical step: the mean of its counted steps without outliers, each step being a mean over ranks."""
-    step = rollups.step.c
-    query = sa.select(_SOURCE.run_id, sa.func.avg(sa.cast(step.time_ns, sa.Double))).join_from(
-        runs.source, rollups.step
-    )
-    query = query.where(_SOURCE.run_id.in_(ids), is_counted(rollups.step), step.time_ns.is_not(None)).group_by(
-        _SOURCE.run_id, step.step
-    )
-    samples: dict[int, list[float]] = {}
-    for run_id, value in connection.execute(query):
-        samples.setdefault(run_id, []).append(value)
-    return {run_id: statistics.typical(values) for run_id, values in samples.items()}
-
-
 def leading_kinds(keys: set[Key]) -> set[Key]:
     """On a run with device work, host operators mostly wait for it and move with it."""
     device = {key for key in keys if kind_of(key[0]).role or key[0] == "xla_op"}
@@ -157,18 +153,23 @@ def history(
     elif module:
         metric, values = of_module(connection, selected, module)
     else:
+        newest_first = [ids[run.run] for run in listed[::-1]]
+        values = _metric(connection, selected, metric or "step_ns", newest_first)
+        if not (metric or values) and (values := _metric(connection, selected, "busy_ns", newest_first)):
+            metric = "busy_ns"
         metric = metric or "step_ns"
-        values = _metric(connection, selected, metric) or {
-            ids[r.run]: r.metrics[metric] for r in listed if metric in r.metrics
-        }
+        values = values or {ids[r.run]: r.metrics[metric] for r in listed if metric in r.metrics}
         if not values:
             choices = ", ".join([*BUILT_IN, *sorted({name for run in listed for name in run.metrics})])
             raise NotFoundError(f"No run of {chosen.workload} has {metric!r}. The metrics are {choices}.")
     kept = [run for run in listed if is_sound(run) and not run.excluded and ids[run.run] in values]
     methods = setups.methods(connection, selected, with_phase=True) if operator or module or metric in _TIMES else {}
-    points = [Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run])) for r in kept]
+    points = [
+        Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run]), r.branch) for r in kept
+    ]
+    trunk = _trunk(listed)
     changes, explainer = [], Explainer(connection, selected)
-    for alike in grouped(points, lambda point: point.method).values():
+    for alike in grouped(points, lambda point: (point.method, point.branch or trunk)).values():
         edges = [0, *statistics.change_points([point.value for point in alike]), len(alike)]
         levels = [alike[first:end] for first, end in pairwise(edges)]
         changes += [_change(connection, explainer, ids, before, after) for before, after in pairwise(levels)]
@@ -177,33 +178,47 @@ def history(
     shown = {run.run for run in kept}
     left_out = [run.run for run in listed if run.run not in shown]
     sound = [(run, ids[run.run]) for run in listed if is_sound(run) and not run.excluded]
-    of_work = _work_changes(explainer, sound, setups.setups(connection, selected))
+    of_work = _work_changes(explainer, sound, setups.setups(connection, selected), trunk)
     return History(chosen.workload or "", metric, points, changes, left_out, of_work)
 
 
+def _trunk(runs: list[Run]) -> str | None:
+    """The branch that others are taken to start from. Runs without a branch count as its."""
+    counts = Counter(run.branch for run in runs if run.branch)
+    return max(counts, key=lambda branch: (branch in ("main", "master"), counts[branch]), default=None)
+
+
 def _work_changes(
-    explainer: Explainer, runs: list[tuple[Run, int]], known: dict[int, setups.Setup]
+    explainer: Explainer, runs: list[tuple[Run, int]], known: dict[int, setups.Setup], trunk: str | None
 ) -> list[WorkChangePoint]:
-    """A run follows the last one with its devices and options, so that two kinds of machine may take turns."""
+    """A run follows the last one of its branch, or else of the trunk.
+
+    Of those it follows one with its devices and options, so that two kinds of machine may take turns.
+    """
     latest: dict[object, tuple[Run, int]] = {}
     found = []
     for run, run_id in (entry for entry in runs if entry[1] in explainer.works):
-        setup = known[run_id]
-        keys = (
+        setup, branch = known[run_id], run.branch or trunk
+        likenesses = (
             frozenset(item for item in setup.items() if not item[0].startswith("version.")),
             (setup.get(setups.METHOD), setup.get(setups.STEPS)),
         )
-        if before := latest.get(keys[0]) or latest.get(keys[1]):
+        candidates = (latest.get((of, likeness)) for of in (branch, trunk) for likeness in likenesses)
+        if before := next(filter(None, candidates), None):
             last, last_id = before
-            if causes := explainer.changed_work(last_id, run_id).of_work:
-                found.append(WorkChangePoint(run.run, causes, last.run, run.commit_sha, last.commit_sha))
-        latest |= dict.fromkeys(keys, (run, run_id))
+            if (why := explainer.changed_work(last_id, run_id)).of_work:
+                told = [*why.headlines, *headlines.of_setups(known[last_id], setup)]
+                found.append(WorkChangePoint(run.run, why.of_work, last.run, run.commit_sha, last.commit_sha, told))
+        latest |= {(branch, likeness): (run, run_id) for likeness in likenesses}
     return found
 
 
-def _metric(connection: sa.Connection, ids: RunIds, metric: str) -> dict[int, float]:
+def _metric(connection: sa.Connection, ids: RunIds, metric: str, newest_first: list[int]) -> dict[int, float]:
     if metric == "step_ns":
-        return step_times(connection, ids)
+        known = speeds(connection, ids)
+        return step_times(known, next((run_id for run_id in newest_first if run_id in known), -1))
+    if unit := _PER_UNIT.get(metric):
+        return {run_id: of.step_ns / size for run_id, of in speeds(connection, ids).items() if (size := of.size(unit))}
     return measures.measure(connection, ids, metric) if metric in BUILT_IN else {}
 
 
@@ -252,22 +267,22 @@ def like_runs(
     earlier: bool,
     labels: Mapping[str, str] | None = None,
     other_commits: bool = False,
-) -> list[tuple[Run, int, float]]:
-    """The workload's newest sound runs that are like this one, oldest first, each with its id and step time."""
+) -> list[tuple[Run, int]]:
+    """The workload's newest sound runs with steps that are like this one, oldest first, each with its id."""
     if run.workload is None:
         return []
     chosen = RunFilter(run.workload, labels, until=run.started_at if earlier else None)
     ids = run_ids(connection, chosen)
     ids[run.run] = connection.execute(sa.select(_RUN.id).where(_RUN.name == run.run)).scalar_one()
-    found: list[tuple[Run, int, float]] = []
+    found: list[tuple[Run, int]] = []
     for offset in range(0, len(ids), 4 * most):
         page = [r for r in list_runs(connection, chosen, 4 * most, offset) if is_sound(r) and not r.excluded]
         page = [r for r in page if not earlier or (r.started_at, ids[r.run]) < (run.started_at, ids[run.run])]
         page = [r for r in page if not other_commits or r.commit_sha != run.commit_sha]
         known = setups.setups(connection, [ids[run.run], *(ids[r.run] for r in page)])
         page = [r for r in page if not setups.unlike(known.get(ids[r.run], {}), known.get(ids[run.run], {}))]
-        times = step_times(connection, [ids[r.run] for r in page])
-        found += [(r, ids[r.run], times[ids[r.run]]) for r in page if ids[r.run] in times]
+        timed = speeds(connection, [ids[r.run] for r in page])
+        found += [(r, ids[r.run]) for r in page if ids[r.run] in timed]
         if len(found) >= most:
             break
     return found[:most][::-1]
@@ -275,7 +290,9 @@ def like_runs(
 
 def run_noise(connection: sa.Connection, run: Run) -> float:
     """The part by which runs like this one differ from each other."""
-    times = [time for *_, time in like_runs(connection, run, _RUNS_FOR_NOISE, earlier=False)]
+    ids = [run_id for _, run_id in like_runs(connection, run, _RUNS_FOR_NOISE, earlier=False)]
+    known = step_times(speeds(connection, ids), ids[-1]) if ids else {}
+    times = [known[run_id] for run_id in ids if run_id in known]
     return (
         statistics.noise(times) / float(np.median(times))
         if len(times) >= 5 and min(times) > 0

@@ -13,7 +13,8 @@ from profdb.queries.runs import Run, RunRef
 from profdb.queries.scope import Scope, percent
 from profdb.queries.trends import history, series, statistics
 from profdb.queries.trends.profile import Key
-from profdb.queries.trends.statistics import Floats
+from profdb.queries.trends.speeds import speeds
+from profdb.queries.trends.statistics import Floats, Moments
 from profdb.queries.trends.thresholds import MetricLimit, Thresholds
 
 _LEAST_NOISE = 0.002
@@ -24,12 +25,15 @@ class Sample(NamedTuple):
     run: Run
     id: int
     step_ns: float
+    """Its typical step, at the size or the load of the run that is judged."""
+    scale: float = 1
+    """What its own step was multiplied by for that."""
 
 
 @dataclass(frozen=True)
 class Gate:
     kind: str
-    """`step`, `memory`, `metric`, `work`, or an operator's kind."""
+    """`step`, `sample`, `token`, `memory`, `metric`, `work`, or an operator's kind."""
     name: str
     base: float
     new: float
@@ -66,10 +70,13 @@ class Judge:
         keys = history.leading_kinds({key for run_id in (*ids, sample.id) for key in times[run_id]})
         if not (shared := sorted(key for key in keys if key[0] in measured)):
             return []
-        earlier = np.array([[times[run_id].get(key, 0) for run_id in ids] for key in shared])
-        now = np.array([times[sample.id].get(key, 0) for key in shared])
+        earlier = np.array([[times[other.id].get(key, 0) * other.scale for other in baseline] for key in shared])
+        now = np.array([times[sample.id].get(key, 0) * sample.scale for key in shared])
         added, chance = now - earlier.mean(axis=1), statistics.holm(_slower(earlier, now, relative_error))
         fails = (chance < limits.false_alarm_rate) & (added > step.base * limits.operator_percent / 100)
+        # Where work was replaced or resized, one operator's time says nothing by itself.
+        why = self.explainer.changed_work(baseline[-1].id, sample.id)
+        fails &= why.is_comparable and not why.headlines and all(cause.change_ns >= 0 for cause in why.of_work)
         gates = []
         for row in np.argsort(-added, kind="stable")[:_OPERATORS_SHOWN].tolist():
             if added[row] > 0:
@@ -83,11 +90,24 @@ class Judge:
         found = self.explainer.changed_work(last.id, sample.id)
         if not found.of_work:
             return []
-        share = found.added_share
+        share = (1 + found.added_share) * sample.scale / last.scale - 1
         failed = share > self._limits.step_percent / 100
-        return [
-            Gate("work", "step with the changed work", last.step_ns, last.step_ns * (1 + share), 100 * share, failed)
-        ]
+        if failed and not found.is_priced:
+            error = self.error_between(last, sample)
+            failed = not np.isnan(error) and self.step([last], sample, error).failed
+        name = "step with the changed work"
+        return [Gate("work", name, last.step_ns, last.step_ns * (1 + share), 100 * share, failed)]
+
+    def error_between(self, base: Sample, sample: Sample) -> float:
+        """Of the difference of two runs, as a part of the first: the history's noise, and their own. NaN if unknown."""
+        known = speeds(self._connection, [base.id, sample.id])
+        scaled = [known[of.id].at_load_of(known[sample.id]) or known[of.id] for of in (base, sample)]
+        old, new = (
+            Moments.of(speed.usual[None] * of.step_ns / speed.step_ns)
+            for speed, of in zip(scaled, (base, sample), strict=True)
+        )
+        noise = history.run_noise(self._connection, base.run)
+        return float(statistics.welch(old, new, noise).error[0]) / base.step_ns
 
     def memory(self, baseline: list[Sample], sample: Sample) -> list[Gate]:
         if self._limits.memory_percent is None:

@@ -15,9 +15,9 @@ from profdb.queries.scope import SOURCE, Scope, by_id, grouped, is_counted
 
 RunIds = list[int] | sa.Select[tuple[int]]
 OF_SPLIT = ("compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
-OF_IDLE = ("idle_input_ns", "idle_host_ns", "idle_queued_ns")
+OF_IDLE = ("idle_input_ns", "idle_host_ns", "idle_queued_ns", "idle_compile_ns")
 OF_EFFICIENCY = (*OF_IDLE, "flop_utilization_percent", "bus_bytes_per_s")
-NAMES = (*OF_SPLIT, "peak_memory_bytes", *OF_EFFICIENCY)
+NAMES = (*OF_SPLIT, "busy_ns", "peak_memory_bytes", *OF_EFFICIENCY)
 
 
 def measure(connection: sa.Connection, ids: RunIds, name: str) -> dict[int, float]:
@@ -34,7 +34,8 @@ def measure(connection: sa.Connection, ids: RunIds, name: str) -> dict[int, floa
             connection, ids, details.memory_summary, sa.func.max(details.memory_summary.c.peak_bytes)
         )
     table = rollups.step_breakdown
-    column = table.c[name if name == "input_wait_ns" else f"split_{name}"]
+    others = {"input_wait_ns": table.c.input_wait_ns, "busy_ns": table.c.split_ns - table.c.split_idle_ns}
+    column = others[name] if name in others else table.c[f"split_{name}"]
     return _by_run(connection, ids, table, sa.func.avg(sa.case((is_counted(table), sa.cast(column, sa.Double)))))
 
 

@@ -60,14 +60,13 @@ class Profile:
 
 
 def _samples(rows: list[Row]) -> dict[tuple[int, int | None], int]:
-    """Numbers each source's steps so that the same step of all ranks is one sample."""
+    """Numbers each source's steps so that the same step, or cycle of steps, of all ranks is one sample."""
     seen: Counter[tuple[int, int | None]] = Counter()
     numbers: dict[tuple[int | None, int], int] = {}
     places = {}
     for row in rows:
-        places[row["source_id"], row["step"]] = numbers.setdefault(
-            (row["step"], seen[row["rank"], row["step"]]), len(numbers)
-        )
+        sample = (row["step"] if row["cycle"] is None else row["cycle"], seen[row["rank"], row["step"]])
+        places[row["source_id"], row["step"]] = numbers.setdefault(sample, len(numbers))
         seen[row["rank"], row["step"]] += 1
     return places
 
@@ -85,7 +84,9 @@ def load(scope: Scope) -> Profile:
     table = rollups.step_breakdown
     query = scope.select(table, SOURCE.rank, SOURCE.format, table).where(scope.counted(table))
     covered = scope.rows(query.order_by(SOURCE.rank, *table.primary_key))
-    profile = Profile(_means(steps, "time_ns"))
+    # Compilation is no noise, so each sample takes an equal share of it.
+    compiling = _means(steps, "compile_ns")
+    profile = Profile(_means(steps, "time_ns") - compiling + (compiling.mean() if steps else 0))
     split = [row for row in covered if row["split_ns"] is not None and row["step"] is not None]
     profile.has_device = any(row["split_devices"] for row in split)
     if split := [row for row in split if bool(row["split_devices"]) == profile.has_device]:

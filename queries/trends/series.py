@@ -27,7 +27,9 @@ def operator_times(
         for run_id, name, n in connection.execute(covered.group_by(_SOURCE.run_id, _SOURCE.format))
     }
     op_key = sa.func.coalesce(op.op_key, op.name)
-    spent = sa.select(sa.func.sum(op_step.total_ns if key else op_step.self_ns))
+    spent = sa.select(
+        sa.func.sum(op_step.total_ns - sa.func.coalesce(op_step.nested_ns, 0) if key else op_step.self_ns)
+    )
     spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
     query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
     query = query.join_from(runs.source, events.op).where(

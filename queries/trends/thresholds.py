@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -29,6 +29,8 @@ class Thresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     false_alarm_rate: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.01
     baseline_runs: Annotated[int, msgspec.Meta(ge=FEWEST_SAMPLES, le=200)] = 20
     metrics: dict[str, MetricLimit] = {}
+    per: Literal["step", "sample", "token"] = "step"
+    """Whose time is gated."""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Thresholds":

@@ -17,12 +17,16 @@ router = APIRouter()
 
 _METRICS = {
     "step_ns": "step time",
+    "per_sample_ns": "time per sample",
+    "per_token_ns": "time per token",
+    "busy_ns": "busy time",
     "compute_ns": "compute",
     "exposed_communication_ns": "communication not hidden",
     "input_wait_ns": "host in the loader",
     "idle_ns": "idle",
     "idle_input_ns": "idle for input",
     "idle_host_ns": "idle for the host",
+    "idle_compile_ns": "idle for the compiler",
     "idle_queued_ns": "idle with work queued",
     "flop_utilization_percent": "FLOP utilisation",
     "bus_bytes_per_s": "bus bandwidth",
@@ -78,11 +82,7 @@ def history_page(
         return db.history(workload, **asked, **fields.filters)
 
     found = None if fields.errors else fields.attempt(next(iter(asked)), history)
-    if has_no_steps := asked == {"metric": ""} and "metric" in fields.errors and not any(fields.filters.values()):
-        fields.errors.clear()
-        for top in db.search(links.run.run, where=["self_ns>0", "op_key!="], sort="self_ns", limit=1):
-            asked = {"operator": top["op_key"], "kind": top["kind"]}
-            found = fields.attempt("operator", history)
+    has_no_steps = bool(found and asked == {"metric": ""} and found.metric == "busy_ns")
     column = found.metric.rpartition(" ")[2] if found else ""
     points = (
         [

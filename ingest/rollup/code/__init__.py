@@ -42,7 +42,7 @@ class Code:
 
 def find_code_paths(recording: Recording, catalog: Catalog, arguments: Arguments, tree: Tree) -> Code:
     frames = Frames(catalog)
-    paths = Paths(recording.problems, frames, has_autograd=tree.has_sequence_numbers)
+    paths = Paths(recording.problems, catalog.names, frames, has_autograd=tree.has_sequence_numbers)
     threads = ThreadPaths(recording, catalog, arguments, frames, paths)
     operators = OperatorCalls(recording, catalog, arguments)
     of_calls = _BySeq(Spool(recording.folder / "code-of-calls"))

@@ -1,6 +1,7 @@
 """What a slice is in a code path: a module, the user's function, an operator, a kernel, or nothing at all."""
 
 import re
+from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
@@ -28,6 +29,9 @@ class Frame(NamedTuple):
     phase: str | None = None
     """The phase that begins with it."""
     role: str | None = None
+    line_kind: str | None = None
+    """Whether `line` is where a function is `defined`, or the `exact` one that runs."""
+    function_class: str | None = None
 
     @property
     def identity(self) -> tuple[str, str, str | None]:
@@ -46,6 +50,9 @@ class Frames:
         self._is_library_file = cache(catalog.names.is_library)
         self.all: list[Frame] = []
         self._numbers: dict[Frame, int] = {}
+        self._has_module_calls = bool(catalog.means("module", catalog.function).any())
+        self._instances: dict[str, list[str]] = defaultdict(list)
+        """By class, the paths of the modules that only ranges tell of."""
         of_ops = map(self._frame, catalog.ops, catalog.keys, catalog.op_roles)
         self.of_op = np.array([-1 if frame is None else self._number(frame) for frame in of_ops], np.int64)
         is_numbered_mark = catalog.where(lambda site: site.marks_step and bool(_NUMBERED.search(site.name)))
@@ -56,6 +63,7 @@ class Frames:
         self.holds_own_code = self.is_function | self.of_kind("annotation") | is_left_out_range
         """A library's function that is called directly within one of these is called by the user."""
         self.is_backward = self.of_kind("operator") & catalog.backward
+        self.is_backward_hook = catalog.means("backward_hook", catalog.range)
         self.has_modules = bool(self.of_kind("module").any())
         self.names_forward = any(frame.phase == "forward" for frame in self.all)
 
@@ -83,9 +91,9 @@ class Frames:
         return [*frames, leaf._replace(name=op_key(last))]
 
     def in_text(self, stack: str) -> list[Frame]:
-        """The user's functions in a stack that an operator states. Its lines are not where they begin."""
+        """The user's functions in a stack that an operator states, each with the line that made the call."""
         frames = (self._function(storable(line.strip())) for line in reversed(stack.split(";")))
-        return [frame._replace(line=None) for frame in frames if frame.kind == "function" and frame.file]
+        return [frame._replace(line_kind="exact") for frame in frames if frame.kind == "function" and frame.file]
 
     def _number(self, frame: Frame) -> int:
         if frame not in self._numbers:
@@ -103,6 +111,10 @@ class Frames:
             return Frame("sync", name) if means("synchronisation", key) else None
         if call and means("garbage_collection", key):
             return Frame("gc", name)
+        if call and means("compilation", key):
+            return Frame("compile", "compilation", phase="compile")
+        if call and (module := self._names.match("module_range", key)):
+            return None if self._has_module_calls else self._instance(module["class"], module["path"])
         phase = "input" if role == "input" else "optimizer" if means("optimizer", key) else None
         if call == "function":
             return self._function(storable(op.name))._replace(phase=phase)
@@ -114,6 +126,12 @@ class Frames:
         if call in ("annotation", "operator") or op.kind == "tf_op" or is_host_xla:
             return Frame("operator", name, phase=phase, role=role)
         return Frame("call", name, phase=phase, role=role) if call else None
+
+    def _instance(self, of_class: str, path: str) -> Frame:
+        """Numbered as PyTorch numbers them."""
+        if path not in self._instances[of_class]:
+            self._instances[of_class].append(path)
+        return Frame("module", f"{of_class}_{self._instances[of_class].index(path)}")
 
     def _is_annotation(self, op: Site, key: str, role: str | None, *, has_phase: bool) -> bool:
         """Some profilers file ranges among their operators, and others operators among their ranges."""
@@ -135,7 +153,8 @@ class Frames:
         if not (found := self._names.match("function", name)):
             return Frame("library" if name.startswith(("<", "$")) else "function", op_key(name))
         file = _INSTALL_PREFIX.sub("", found["file"].replace("\\", "/"))
-        return Frame("library" if self._is_library_file(file) else "function", found["name"], file, int(found["line"]))
+        kind = "library" if self._is_library_file(file) else "function"
+        return Frame(kind, found["name"], file, int(found["line"]), line_kind="defined")
 
 
 def module_class(frame: Frame) -> str:

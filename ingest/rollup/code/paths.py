@@ -1,14 +1,17 @@
 """The distinct code paths of a source, each with its module, function and phase."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from profdb.db.columns import Ints
+from profdb.db.meanings.names import Names
 from profdb.db.words import operator_in_phase
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.rollup.code.frames import ROOT, Frame, Frames, module_class
+from profdb.ingest.rollup.code.hooks import Hooks
 
 MOST_PATHS, MOST_DEPTH = 200_000, 200
 ROOT_PATH = 0
@@ -48,8 +51,9 @@ class Module:
 
 
 class Paths:
-    def __init__(self, problems: Problems, frames: Frames, *, has_autograd: bool) -> None:
-        self._problems, self._has_modules = problems, frames.has_modules
+    def __init__(self, problems: Problems, names: Names, frames: Frames, *, has_autograd: bool) -> None:
+        self._problems, self._names, self._has_modules = problems, names, frames.has_modules
+        self._hooks = Hooks(names)
         self.all = [Path(-1, ROOT, "other")]
         """A path comes after its parent."""
         self.modules: list[Module] = []
@@ -61,6 +65,8 @@ class Paths:
 
     def below(self, above: int, frame: Frame, autograd: int = Autograd.NOTHING) -> int:
         """The path of a frame that is called on the path `above`."""
+        if self.all[above].phase == "compile" and frame.kind != "kernel":
+            return above
         if frame.kind == "library" and not self.all[above].function:
             return above
         if self.all[above].frame.kind == "library":
@@ -68,49 +74,80 @@ class Paths:
             above = self.all[above].parent
         if frame.kind == "function" and (again := self._recursion(above, frame)) is not None:
             return again
+        if frame.kind in ("annotation", "operator") and (hooked := self._hooked(above, frame)) is not None:
+            above, autograd = hooked, Autograd.BEGINS_BACKWARD
         parent = self.all[above]
         phase = self._phase(parent, frame, autograd)
-        if (above, frame.identity, phase) not in self._numbers:
+        key = (above, frame.identity, frame.line if frame.line_kind == "exact" else None, phase)
+        if key not in self._numbers:
             # Kernels keep their paths, so that device time is never taken for the host's.
             if (len(self.all) >= MOST_PATHS or parent.depth >= MOST_DEPTH) and frame.kind != "kernel":
                 self._problems.add_once("paths_cut")
                 return above
-            self._numbers[above, frame.identity, phase] = len(self.all)
+            self._numbers[key] = len(self.all)
             self.all.append(self._new(above, frame, phase, autograd))
-        return self._numbers[above, frame.identity, phase]
+        return self._numbers[key]
+
+    def _hooked(self, above: int, frame: Frame) -> int | None:
+        """For a hook in the backward pass, the path of the module that it was put on."""
+        if frame.kind == "annotation":
+            self._hooks.note(frame.name, self._module_path(above))
+        return self._hooks.owner(frame.name, self.all[above].frame.name, self._ancestors(above))
+
+    def _ancestors(self, number: int) -> Iterator[int]:
+        while number >= 0:
+            yield number
+            number = self.all[number].parent
+
+    def _module_path(self, number: int) -> int:
+        return next((path for path in self._ancestors(number) if self.all[path].is_module), ROOT_PATH)
 
     def _new(self, above: int, frame: Frame, phase: str, autograd: int) -> Path:
         parent = self.all[above]
         path = Path(above, frame, phase, parent.depth + 1, parent.module, False, parent.function, parent.operator)
         path.in_autograd = parent.in_autograd or autograd == Autograd.BEGINS_BACKWARD
         if frame.kind == "function":
+            if self._has_modules and parent.module >= 0 and self._names.means("module_method", frame.name):
+                module = self.modules[parent.module]
+                path.frame = frame = frame._replace(function_class=module.module_class)
+                module.forward = module.forward or frame
             path.function, path.operator = frame, -1
-            if parent.frame.kind == "module" and frame.name == "forward":
-                self.modules[parent.module].forward = frame
-        elif frame.kind in ("module", "scope") or (frame.kind == "annotation" and not self._has_modules):
+        elif self._is_module(frame):
             path.module, path.is_module, path.operator = self._module(parent.module, frame, phase), True, -1
         elif frame.kind == "operator" and parent.operator < 0:
             path.operator = len(self.all)
         return path
 
+    def _is_module(self, frame: Frame) -> bool:
+        """In a source without modules, the program's own ranges stand in for them."""
+        if frame.kind == "annotation":
+            return not (self._has_modules or self._names.means("framework_range", frame.name))
+        return frame.kind in ("module", "scope")
+
     def _recursion(self, above: int, frame: Frame) -> int | None:
         """The path on which this function already runs, within the same module."""
         while (path := self.all[above]).frame.kind == "function":
-            if path.frame == frame:
+            if path.frame._replace(function_class=None) == frame:
                 return above
             above = path.parent
         return None
 
     def _phase(self, parent: Path, frame: Frame, autograd: int) -> str:
+        """The innermost evidence wins. Only what a loader or a recomputation calls stays in their phase."""
         if autograd == Autograd.BEGINS_BACKWARD:
             return "backward"
+        if parent.phase == "compile" or frame.phase == "compile":
+            return "compile"
+        if parent.phase in ("input", "recompute"):
+            return parent.phase
         is_forward = frame.kind == "module" or autograd == Autograd.RECORDS_GRADIENT
-        if parent.phase in ("other", "forward"):
+        if parent.phase == "backward" and parent.in_autograd:
+            return "optimizer" if frame.phase == "optimizer" else "recompute" if is_forward else "backward"
+        if frame.kind != "module" and parent.phase == "backward":
+            is_forward = False  # A backward pass begins with a few operators of its own.
+        elif parent.phase == "other":
             is_forward |= frame.kind == "operator" and self._all_is_forward
-            return frame.phase or ("forward" if is_forward else parent.phase)
-        if parent.phase == "backward" and ((is_forward and parent.in_autograd) or frame.phase == "optimizer"):
-            return frame.phase or "recompute"
-        return parent.phase
+        return frame.phase or ("forward" if is_forward else parent.phase)
 
     def _module(self, parent: int, frame: Frame, phase: str) -> int:
         # A module that is run again for its gradient is called from autograd, and not from its parent.

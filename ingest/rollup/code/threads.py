@@ -41,13 +41,18 @@ class ThreadPaths:
         self._recomputed_operators = Lookup(recording.folder / "recomputed", "path")
         self._has_scope = arguments.where(lambda signature: signature.scope)
         self._has_stack = arguments.where(lambda signature: signature.stack) & ~catalog.function.any()
+        is_named_backward = np.array([*(frame.phase == "backward" for frame in frames.all), False])[frames.of_site]
+        self._is_backward_range = is_named_backward & catalog.annotation
+        # Where autograd's operators are recorded, they tell more.
+        launching = catalog.track[catalog.means("kernel_launch", catalog.launch)]
+        self._may_be_adopted = np.isin(catalog.track, launching) & ~catalog.marker & ~catalog.backward.any()
         self._path = self._passes = np.zeros(0, np.int64)
         """For the last bucket's calls: the path, and how many backward passes lie around it."""
         self._child, self._leaf = cache(self._find_child), cache(self._find_leaf)
 
     def of(self, calls: Calls, parent: Ints) -> Ints:
         """The paths of the next bucket's calls."""
-        parent = np.where(calls.is_new, parent, -1)
+        parent = self._adopted(calls, np.where(calls.is_new, parent, -1))
         has_frame = self._has_frame(calls, parent)
         autograd, sequence = self._autograd(calls, parent, has_frame)
         begins_backward = autograd == Autograd.BEGINS_BACKWARD
@@ -76,6 +81,17 @@ class ThreadPaths:
         self._path, self._passes = path, passes
         return path
 
+    def _adopted(self, calls: Calls, parent: Ints) -> Ints:
+        """What another thread launches while the main one waits in a range called `backward` lies in that range."""
+        waits = np.flatnonzero(self._is_backward_range[calls.site])
+        if not len(waits):
+            return parent
+        roots = np.flatnonzero(calls.is_new & (parent < 0) & self._may_be_adopted[calls.site])
+        last = np.searchsorted(waits, roots) - 1
+        is_within = (last >= 0) & (calls.end_ns[roots] <= calls.end_ns[waits[last]])
+        parent[roots[is_within]] = waits[last[is_within]]
+        return parent
+
     def _has_frame(self, calls: Calls, parent: Ints) -> Mask:
         """Of a library's functions, only those that the user calls."""
         frames = self._frames
@@ -91,7 +107,8 @@ class ThreadPaths:
         on_forward_thread = self._arguments.forward_thread(calls.arg_set) <= 0
         autograd = np.full(len(calls), Autograd.NOTHING)
         autograd[has_frame & (sequence >= 0) & on_forward_thread & ~is_backward] = Autograd.RECORDS_GRADIENT
-        autograd[calls.is_new & is_backward & ~is_within_backward] = Autograd.BEGINS_BACKWARD
+        begins = (is_backward & ~is_within_backward) | self._frames.is_backward_hook[calls.site]
+        autograd[calls.is_new & begins] = Autograd.BEGINS_BACKWARD
         # torch_npu numbers only the node within autograd's call.
         nodes = np.flatnonzero(is_backward & is_within_backward)
         nodes = nodes[sequence[parent[nodes]] < 0]

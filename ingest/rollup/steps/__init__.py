@@ -6,14 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from profdb.db.columns import NULL, Ints
-from profdb.db.meanings.steps import STEP_PHASES
+from profdb.db.meanings.steps import SERVING, STEP_PHASES
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.steps.inference import Inference
+from profdb.ingest.rollup.steps.inputs import ModelInputs, Sizes
 from profdb.ingest.rollup.steps.marks import told_steps
+from profdb.ingest.rollup.steps.passes import BackwardPasses
+from profdb.ingest.rollup.steps.ranges import Ranges, ranges_of
+from profdb.ingest.rollup.steps.serving import find_served
 from profdb.ingest.rollup.steps.spans import Spans
-from profdb.ingest.rollup.steps.status import Contents, Status, judge
+from profdb.ingest.rollup.steps.status import Contents, Status, judge, mark_evaluation
 from profdb.ingest.rollup.steps.timing import Clock, Timing
 from profdb.ingest.rollup.tree import Tree
 from profdb.ingest.rollup.tree.slices import Launches, Slices
@@ -25,6 +29,9 @@ class Steps:
     contents: Contents
     status: Status
     timing: Timing
+    sizes: Sizes
+    compiling: Ranges
+    """When a compiler ran."""
     of_slices: Spool[Ints]
     """For each bucket, the index of each slice's step."""
 
@@ -35,17 +42,28 @@ class Steps:
 
 
 def find_steps(recording: Recording, catalog: Catalog, tree: Tree) -> Steps:
-    spans = Inference(recording, catalog, tree).complete(told_steps(recording, catalog, tree))
+    compiling = ranges_of(tree, catalog.compiling).merged()
+    inputs = ModelInputs(recording, catalog, tree, compiling)
+    served = find_served(recording, catalog, tree, inputs)
+    spans = Inference(recording, catalog, tree).complete(told_steps(recording, catalog, tree), served)
+
     of_slices: Spool[Ints] = Spool(recording.folder / "steps")
-    contents, clock = Contents(catalog, spans), Clock(catalog, spans)
+    contents, clock, passes = Contents(catalog, spans, compiling), Clock(catalog, spans), BackwardPasses(catalog)
     for slices, launches in tree:
         of_slices.append(step := _steps_of(slices, launches, spans))
         contents.add(slices, step)
         clock.add(slices, launches, step)
+        if inputs:
+            passes.add(slices)
     timing = clock.timing()
     if spans.steps and timing.lacks_earlier_work:
         recording.problems.add("earlier_work_missing")
-    return Steps(spans, contents, judge(recording, spans, contents), timing, of_slices)
+    mark_evaluation(spans, contents)
+    is_served = any(step.phase in SERVING for step in spans.steps)
+    starts = passes.starts()
+    batches = served.batches if served and is_served else inputs.batches(spans, starts[~compiling.hold(starts)])
+    status = judge(recording, spans, contents)
+    return Steps(spans, contents, status, timing, Sizes.of(batches, spans), compiling, of_slices)
 
 
 def _steps_of(slices: Slices, launches: Launches, spans: Spans) -> Ints:

@@ -11,8 +11,9 @@ from profdb.db.units import shortened
 from profdb.db.words import counted
 from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.rollup.catalog import INPUT, Catalog
-from profdb.ingest.rollup.steps.periods import FEWEST_REPEATS, Work
+from profdb.ingest.rollup.steps.periods import FEWEST_REPEATS, Work, are_even
 from profdb.ingest.rollup.steps.ranges import Ranges, calls_outside, ranges_of
+from profdb.ingest.rollup.steps.serving import Served
 from profdb.ingest.rollup.steps.spans import Spans
 from profdb.ingest.rollup.tree import Tree
 
@@ -24,27 +25,37 @@ Inferred = tuple[dict[int, Step], str]
 class Inference:
     def __init__(self, recording: Recording, catalog: Catalog, tree: Tree) -> None:
         self._recording, self._catalog, self._tree = recording, catalog, tree
-        self._is_range = catalog.annotation | catalog.operator | catalog.where(lambda site: site.kind == "async")
 
-    def complete(self, told: Spans) -> Spans:
+    def complete(self, told: Spans, served: Served | None) -> Spans:
         """The steps that the source tells, each with its phase; or else those that can be inferred."""
         recording = self._recording
         if self._captures_graph():
             recording.problems.add("graph_capture")
             recording.facts.basis = "graph capture"
             return Spans({})
-        serving = self._serving()
-        if told.steps:
-            self._give_phases(told, serving)
+        may_infer = recording.options.step_marker is None and recording.owns_steps
+        if told.steps and not (may_infer and served and self._mark_requests(told, served)):
+            # Tokens that are generated within a training step do not make it a server's.
+            if served and not self._catalog.backward.any():
+                self._give_phases(told, served.steps)
             return told
-        if recording.options.step_marker is not None or not recording.owns_steps:
+        if not may_infer:
             return told
-        steps, how = (dict(enumerate(serving, 1)), "the server's annotations") if serving else self._repeats()
+        steps, how = (dict(enumerate(served.steps, 1)), served.told_by) if served else self._repeats()
         if steps:
             whole = counted(sum(not step.partial for step in steps.values()), "step")
-            cause = f"it has no step marks, and {whole} came from {how}. --step-marker overrules that."
-            recording.problems.add("inferred_steps", cause)
+            marks = "its marks each hold several calls of the model" if told.steps else "it has no step marks"
+            recording.problems.add(
+                "inferred_steps", f"{marks}, and {whole} came from {how}. --step-marker overrules that."
+            )
         return Spans(steps)
+
+    def _mark_requests(self, told: Spans, served: Served) -> bool:
+        """Whether the profiler's marks are around whole requests, and so are no steps of one kind."""
+        if self._recording.steps or self._catalog.states_step.any() or self._catalog.backward.any():
+            return False
+        held = told.count(served.batches.start_ns)[:-1]
+        return bool(held.any() and np.median(held[held > 0]) > 1)
 
     def _captures_graph(self) -> bool:
         """While a graph is captured, launches start nothing."""
@@ -55,14 +66,6 @@ class Inference:
             return False
         counts = np.sum([np.bincount(slices.site, minlength=len(catalog.op)) for slices in self._tree.slices], axis=0)
         return bool(2 * counts[catalog.on_device].sum() < counts[catalog.means("kernel_launch", catalog.launch)].sum())
-
-    def _serving(self) -> list[Step]:
-        is_prefill, is_decode = (self._catalog.name_means(phase, self._is_range) for phase in ("prefill", "decode"))
-        ranges = ranges_of(self._tree, is_prefill | is_decode).outermost(self._catalog)
-        return [
-            Step(start, end - start, origin="annotation", phase="prefill" if is_prefill[site] else "decode")
-            for site, start, end in _each(ranges)
-        ]
 
     @staticmethod
     def _give_phases(told: Spans, serving: list[Step]) -> None:
@@ -78,7 +81,7 @@ class Inference:
         if found := self._named():
             return found
         work = Work(catalog, self._tree)
-        ends_step = catalog.means("optimizer_step", self._is_range)
+        ends_step = catalog.means("optimizer_step", catalog.range)
         for origin, sites in (("optimizer", ends_step), ("loader", catalog.role == INPUT)):
             options = []
             for name, ranges in self._by_key(ranges_of(self._tree, sites)):
@@ -91,13 +94,14 @@ class Inference:
                 return self._between(edges, origin, work), f"the repeats of {shortened(name)}"
         if call := self._repeated_call(work):
             return self._between(call[1], "call", work), f"the repeats of {shortened(call[0])}"
-        if (starts := work.period()) is not None:
+        if (starts := work.period()) is not None and are_even(starts):
             return self._between(starts, "period", work), "the period of its work"
         return {}, ""
 
     def _named(self) -> Inferred | None:
         """Ranges that are called a step, and fill the time between them. Another `step` is the optimizer's."""
-        catalog, is_annotation = self._catalog, self._is_range & ~self._catalog.operator
+        catalog = self._catalog
+        is_annotation = catalog.range & ~catalog.operator
         is_certain = catalog.name_means("certain_step_range", is_annotation)
         ranges = ranges_of(self._tree, is_certain | catalog.name_means("step_range", is_annotation)).outermost(catalog)
         if not len(ranges):
@@ -116,7 +120,7 @@ class Inference:
     def _repeated_call(self, work: Work) -> tuple[str, Ints] | None:
         """The outermost call, outside every module, whose like repeats hold most of the work."""
         catalog = self._catalog
-        eligible = catalog.nested & ~catalog.launch
+        eligible = catalog.nested & ~catalog.launch & ~catalog.compiling
         eligible &= ~catalog.name_means("within_a_step", eligible)
         is_module: Mask = catalog.means("module", catalog.nested) | catalog.means("module_method", catalog.nested)
         calls, total_ns = np.zeros((2, len(catalog.ops)), np.int64)
@@ -135,7 +139,7 @@ class Inference:
         candidates = dict(self._by_key(Ranges.join(calls_outside(self._tree, catalog, eligible, is_module))))
         for key in sorted(longest, key=lambda key: depth[key]):
             found = candidates[catalog.keys[key]]
-            if (starts := work.starts_of_like(found.start_ns, found.end_ns)) is not None:
+            if (starts := work.starts_of_like(found.start_ns, found.end_ns)) is not None and are_even(starts):
                 return catalog.keys[key], starts
         return None
 

@@ -105,6 +105,13 @@ class Work:
         return min(passes, key=len) if passes else max((edges for _, edges in with_meeting), key=len, default=None)
 
 
+def are_even(edges: Ints) -> bool:
+    """Steps take about equally long, but for a few slow ones. Repeats that take next to no time are something else."""
+    lengths = np.diff(edges)
+    usual = np.median(lengths)
+    return bool(np.mean(lengths < usual / 20) <= 0.1 and np.mean((lengths > usual / 3) & (lengths < 3 * usual)) >= 0.5)
+
+
 def _holding(moments: Ints, edges: Ints) -> Mask:
     """Which of the stretches between the edges hold a moment."""
     return np.diff(np.searchsorted(moments, edges)) > 0

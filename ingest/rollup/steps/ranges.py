@@ -1,7 +1,7 @@
 """Finds slices of some sorts in the tree, as ranges of time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,20 @@ class Ranges(ColumnSet):
         for rows in np.split(order, group_starts(tracks[order])[1:]):
             kept[rows[1:]] = self.end_ns[rows[1:]] > np.maximum.accumulate(self.end_ns[rows])[:-1]
         return self[kept]
+
+    def hold(self, times: Ints) -> Mask:
+        """Which of these times lie in one of them, on whatever thread."""
+        reach = np.r_[np.maximum.accumulate(self.end_ns), NULL]
+        held: Mask = times < reach[np.searchsorted(self.start_ns, times, "right") - 1]
+        return held
+
+    def merged(self) -> "Ranges":
+        """Those that overlap become one, which has the site of its first."""
+        if not len(self):
+            return self
+        reach = np.maximum.accumulate(self.end_ns)
+        firsts = np.flatnonzero(np.r_[True, self.start_ns[1:] >= reach[:-1]])
+        return replace(self[firsts], end_ns=reach[np.r_[firsts[1:], len(self)] - 1])
 
 
 def ranges_of(tree: Tree, sites: Mask) -> Ranges:

@@ -33,6 +33,10 @@ class Spans:
             return indexes
         return np.where(stated == NULL, indexes, np.searchsorted(self._numbers[:-1], stated))
 
+    def count(self, times: Ints) -> Ints:
+        """By step, how many of these times lie in it."""
+        return np.bincount(self.at(times), minlength=self.outside + 1)
+
     def numbers_of(self, indexes: Ints) -> Ints:
         """NULL for `outside`."""
         return self._numbers[indexes]

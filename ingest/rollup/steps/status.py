@@ -1,29 +1,59 @@
-"""Which steps are warm-up or cut off, and which of them statistics use."""
+"""Which steps evaluate, which are warm-up or cut off, and which of them statistics use."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from profdb.db.columns import Ints, Mask
-from profdb.db.meanings.steps import main_phase
+from profdb.db.meanings.steps import EVAL, main_phase
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup.catalog import Catalog
+from profdb.ingest.rollup.steps.cycles import cycle_length
+from profdb.ingest.rollup.steps.ranges import Ranges
 from profdb.ingest.rollup.steps.spans import Spans
 from profdb.ingest.rollup.tree.slices import Slices
+
+# From this part of its time on, a step counts as compiling.
+_COMPILING = 0.01
 
 
 class Contents:
     """What each step holds. The arrays are by step."""
 
-    def __init__(self, catalog: Catalog, spans: Spans) -> None:
-        self._catalog = catalog
-        self.slices, self.device_slices = np.zeros((2, spans.outside + 1), np.int64)
+    def __init__(self, catalog: Catalog, spans: Spans, compiling: Ranges) -> None:
+        self._wanted = (
+            catalog.summed,
+            catalog.on_device,
+            catalog.on_device if catalog.has_device else catalog.operator,
+            catalog.backward,
+            catalog.means("optimizer_step", catalog.range),
+            catalog.means("graph_launch", catalog.launch),
+        )
+        self._counts = np.zeros((len(self._wanted), spans.outside + 1), np.int64)
+        self.slices, self.device_slices, self.work, self.backward, self.updates, self.replays = self._counts
+        self.compile_ns = np.zeros(spans.outside + 1, np.int64)
+        np.add.at(self.compile_ns, spans.at(compiling.start_ns), compiling.end_ns - compiling.start_ns)
 
     def add(self, slices: Slices, step: Ints) -> None:
-        for counts, wanted in ((self.slices, self._catalog.summed), (self.device_slices, self._catalog.on_device)):
-            counts += np.bincount(step[wanted[slices.site]], minlength=len(counts))
+        for counts, wanted in zip(self._counts, self._wanted, strict=True):
+            if wanted.any():
+                counts += np.bincount(step[wanted[slices.site]], minlength=len(counts))
+
+
+def mark_evaluation(spans: Spans, contents: Contents) -> None:
+    """A step that only runs the model, among steps that also train it. A graph's replay may hide a backward pass."""
+    if not contents.backward[:-1].any():
+        return
+    only_runs = ((contents.work > 0) & (contents.backward + contents.updates + contents.replays == 0))[:-1]
+    # The capture's edges cut steps off before or after their backward pass.
+    covered = np.flatnonzero(contents.work[:-1])
+    for edge, inner in ((0, 1), (-1, -2)) if len(covered) > 1 else ():
+        only_runs[covered[edge]] &= only_runs[covered[inner]]
+    for index in np.flatnonzero(only_runs).tolist():
+        if spans.steps[index].phase is None and not spans.steps[index].partial:
+            spans.steps[index] = replace(spans.steps[index], phase=EVAL)
 
 
 @dataclass(frozen=True)
@@ -37,6 +67,10 @@ class Status:
     steady: Mask
     """The same for sums of slices. What lies outside every step stands in if no step has any."""
     in_main_phase: Mask
+    sample: Ints
+    """The steps that are one sample of the job's speed have the index of their first: a cycle's, else each its own."""
+    cycle_length: int
+    """Of the training steps."""
 
     @property
     def counted(self) -> Mask:
@@ -53,21 +87,49 @@ def judge(recording: Recording, spans: Spans, contents: Contents) -> Status:
         alike = [index for index in covered if phases[index] == phase and words[index] == "ok"]
         for index in _cut_off(alike, contents, may_be_cut):
             words[index] = "partial"
-    if len(words) > 1 and words[0] == "ok":
-        words[0] = "warmup"
+    _mark_warm_up(words, spans, contents)
+    length, sample, is_whole = _cycles(words, spans, contents)
 
     def steady(among: Sequence[int]) -> Mask:
         best = {phase: _best([words[index] for index in among if phases[index] == phase]) for phase in set(phases)}
-        return np.array([word == best[phase] for word, phase in zip(words, phases, strict=True)], bool)
+        is_best = [word == best[phase] for word, phase in zip(words, phases, strict=True)]
+        return np.logical_and(is_best, is_whole).astype(bool)
 
     every = range(len(steps))
     of_slices = np.r_[steady(every if recording.shares_steps else covered), not covered] & (contents.slices > 0)
     main = main_phase({phases[index] for index in covered})
-    status = Status(words, steady(every), of_slices, np.array([*(phase == main for phase in phases), True], bool))
+    in_main_phase = np.array([*(phase == main for phase in phases), True], bool)
+    status = Status(words, steady(every), of_slices, in_main_phase, sample, length)
+    recording.facts.trains = bool(contents.backward.any() or contents.replays.any())
     if steps and (covered or recording.owns_steps):
         recording.facts.basis = main or "step"
     recording.facts.counted_steps = int(status.counted.sum())
     return status
+
+
+def _mark_warm_up(words: list[str], spans: Spans, contents: Contents) -> None:
+    """The first step, and in each phase those that compile before any has run without."""
+    if len(words) > 1 and words[0] == "ok":
+        words[0] = "warmup"
+    warm: set[str | None] = set()
+    for index, step in enumerate(spans.steps):
+        if words[index] == "ok" and step.phase not in warm:
+            if len(words) > 1 and contents.compile_ns[index] > _COMPILING * (step.dur_ns or 0):
+                words[index] = "warmup"
+            else:
+                warm.add(step.phase)
+
+
+def _cycles(words: list[str], spans: Spans, contents: Contents) -> tuple[int, Ints, Mask]:
+    """The cycle's length, each step's sample, and whether a step is not left over before the whole cycles."""
+    sample, is_whole = np.arange(spans.outside + 1), np.ones(spans.outside, bool)
+    is_usual = [word == "ok" and step.phase is None for word, step in zip(words, spans.steps, strict=True)]
+    training = np.flatnonzero(np.array(is_usual, bool) & (contents.work[:-1] > 0))
+    length = cycle_length(contents.work[training], contents.updates[training] > 0)
+    left_over = len(training) % length
+    is_whole[training[:left_over]] = False
+    sample[training[left_over:]] = np.repeat(training[left_over::length], length)
+    return length, sample, is_whole
 
 
 def _best(words: list[str]) -> str | None:

@@ -8,6 +8,7 @@ from profdb.ingest.rollup.code import Code
 from profdb.ingest.rollup.steps import Steps
 from profdb.ingest.rollup.sums.code_rows import write_code
 from profdb.ingest.rollup.sums.collectives import write_collectives
+from profdb.ingest.rollup.sums.compilations import Compilations
 from profdb.ingest.rollup.sums.costs import write_costs
 from profdb.ingest.rollup.sums.idle import Idleness
 from profdb.ingest.rollup.sums.memory import MemoryHolders
@@ -27,9 +28,10 @@ def write_sums(
     path_totals = PathTotals(recording, catalog, steps, code)
     idleness = Idleness(recording, catalog, steps, code)
     holders = MemoryHolders(recording, catalog, arguments)
+    compilations = Compilations(recording, catalog, steps, code)
     activities: Spool[Activity] = Spool(recording.folder / "activities")
     for slices in write_slices(recording, tree, steps, code):
-        for summing in (overview, operators, path_totals, idleness, holders):
+        for summing in (overview, operators, path_totals, idleness, holders, compilations):
             summing.add(slices)
         activities.append(Activity.among(slices, catalog))
 
@@ -42,4 +44,5 @@ def write_sums(
     write_costs(recording, catalog, code, by_path)
     write_collectives(recording, catalog, steps, code, activities)
     holders.write(code.paths)
+    compilations.write()
     recording.facts.own_names = catalog.users_names()

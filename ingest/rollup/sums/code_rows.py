@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import xxhash
 
-from profdb.db.columns import NULL, Columns, Floats, Ints
+from profdb.db.columns import NULL, Columns, Floats, Ints, Mask
 from profdb.db.meanings.steps import STEP_PHASES
 from profdb.ingest.reader.recording import Recording
 from profdb.ingest.rollup.catalog import Catalog
@@ -129,7 +129,9 @@ def _write_work(recording: Recording, steps: Steps, paths: Paths, sums: PathSums
         stack_hashes.append(xxhash.xxh3_64_intdigest(ascii((path.frame.identity, path.phase)).encode(), seed))
     frame_kinds = np.array([path.frame.kind for path in paths.all])[rows["path_id"]]
     in_operator = np.array([path.operator >= 0 for path in paths.all], bool)[rows["path_id"]]
-    is_work = np.isin(frame_kinds, ("operator", "kernel", "module")) | ((frame_kinds == "sync") & ~in_operator)
+    is_work = np.isin(frame_kinds, ("operator", "kernel", "module", "compile")) | (
+        (frame_kinds == "sync") & ~in_operator
+    )
     is_python = np.isin(frame_kinds, ("function", "library"))
     for kind in np.unique(rows["work_id"]).tolist():
         of_kind = steps.status.steady & (steps.kinds == kind)
@@ -148,9 +150,15 @@ def _write_work(recording: Recording, steps: Steps, paths: Paths, sums: PathSums
             step_ns=round(step_ns),
             counted=bool(steps.status.counted[of_kind].any()),
             digest=xxhash.xxh3_64_hexdigest(repr(work).encode()),
+            **_mean_sizes(steps, of_kind),
             elements=float(elements.mean()) if len(elements) else 0.0,
             elements_deviation=float((elements - elements[0]).std(ddof=1)) if len(elements) > 1 else 0.0,
         )
+
+
+def _mean_sizes(steps: Steps, chosen: Mask) -> dict[str, float | None]:
+    sizes = {name: values[chosen] for name, values in vars(steps.sizes).items()}
+    return {name: float(of.mean()) if len(of) and (of != NULL).all() else None for name, of in sizes.items()}
 
 
 def _write_modules(recording: Recording, paths: Paths, phases: Ints, rows: Columns) -> None:

@@ -17,8 +17,10 @@ from profdb.ingest.rollup.columns import ColumnSet
 from profdb.ingest.rollup.steps import Steps
 from profdb.ingest.rollup.sums.slice_rows import Activity
 
-CAUSES = ("input", "host", "queued", "unknown")
-FOR_INPUT, FOR_HOST, QUEUED, UNKNOWN = range(4)
+CAUSES = ("input", "host", "queued", "unknown", "compile")
+FOR_INPUT, FOR_HOST, QUEUED, UNKNOWN, FOR_COMPILER = range(5)
+OF_THREADS = (FOR_INPUT, FOR_HOST, FOR_COMPILER)
+"""The causes for which some thread's code is to blame."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class Gaps:
         loaders = Activity.join(activity[catalog.role[activity.site] == INPUT] for activity in activities)
         starts = np.maximum(loaders.start_ns, np.maximum.accumulate(np.r_[NULL, loaders.end_ns])[:-1])
         self._loading = _Stretches(starts, loaders.end_ns, catalog.track[loaders.site])[starts < loaders.end_ns]
+        self._compiling = _Stretches(
+            steps.compiling.start_ns, steps.compiling.end_ns, catalog.track[steps.compiling.site]
+        )
 
     def pieces(self, device: int) -> Iterator[Pieces]:
         return map(self._cut, self._gaps(device))
@@ -83,17 +88,14 @@ class Gaps:
 
     def _cut(self, gaps: _Gaps) -> Pieces:
         edges = [gaps.start_ns, gaps.end_ns, np.clip(gaps.launch_ns, gaps.start_ns, gaps.end_ns)]
-        edges += [self._windows.start_ns, self._windows.end_ns, self._loading.start_ns, self._loading.end_ns]
+        for stretches in (self._windows, self._loading, self._compiling):
+            edges += [stretches.start_ns, stretches.end_ns]
         cuts = np.unique(np.concatenate(edges))
         rows, at = spread(np.searchsorted(cuts, gaps.start_ns), np.searchsorted(cuts, gaps.end_ns))
         gaps, starts = gaps[rows], cuts[at]
         cause = np.where(starts >= gaps.launch_ns, QUEUED, np.where(gaps.launch_track < 0, UNKNOWN, FOR_HOST))
-        loader = self._loading.at(starts, -1)
-        return Pieces(
-            starts,
-            cuts[at + 1],
-            step=self._windows.at(starts, self._outside),
-            cause=np.where(loader < 0, cause, FOR_INPUT),
-            track=np.where(loader < 0, gaps.launch_track, loader),
-            gap_start_ns=gaps.start_ns,
-        )
+        track = gaps.launch_track
+        for stretches, their_cause in ((self._compiling, FOR_COMPILER), (self._loading, FOR_INPUT)):
+            thread = stretches.at(starts, -1)
+            cause, track = np.where(thread < 0, cause, their_cause), np.where(thread < 0, track, thread)
+        return Pieces(starts, cuts[at + 1], self._windows.at(starts, self._outside), cause, track, gaps.start_ns)

@@ -16,7 +16,7 @@ from profdb.ingest.rollup.code.paths import ROOT_PATH
 from profdb.ingest.rollup.columns import ColumnSet
 from profdb.ingest.rollup.intervals import Disjoint
 from profdb.ingest.rollup.steps import Steps
-from profdb.ingest.rollup.sums.gaps import CAUSES, FOR_HOST, FOR_INPUT, Gaps, Pieces
+from profdb.ingest.rollup.sums.gaps import CAUSES, FOR_HOST, OF_THREADS, Gaps, Pieces
 from profdb.ingest.rollup.sums.slice_rows import Activity, KnownSlices
 
 
@@ -73,7 +73,7 @@ class Idleness:
         self._write_rows(idle)
 
         stored_path, steps = self._paths.without_wrappers(), self._steps
-        of_threads = take(idle, np.isin(idle["cause"], (FOR_INPUT, FOR_HOST)))
+        of_threads = take(idle, np.isin(idle["cause"], OF_THREADS))
         for sums, rows in ((by_path.idle_ns, of_threads), (by_path.drained_ns, self._drained.result())):
             if rows:
                 steady_ns = rows["ns"] * steps.status.steady[rows["step"]] / len(devices)
@@ -85,7 +85,7 @@ class Idleness:
         of_threads = []
         for pieces in batches:
             self._add(device, pieces, np.full(len(pieces), ROOT_PATH), pieces.end_ns - pieces.start_ns)
-            of_threads.append(pieces[np.isin(pieces.cause, (FOR_INPUT, FOR_HOST)) & (pieces.track >= 0)])
+            of_threads.append(pieces[np.isin(pieces.cause, OF_THREADS) & (pieces.track >= 0)])
         pieces = Pieces.join(of_threads)
         threads = {track: _Thread(pieces[pieces.track == track]) for track in np.unique(pieces.track).tolist()}
         for_host = pieces[pieces.cause == FOR_HOST]
@@ -119,7 +119,7 @@ class Idleness:
 
     def _culprit(self, device: int, cause: int, number: int) -> int:
         path = self._paths.all[number]
-        is_in_operator = path.operator >= 0 and path.frame.kind not in ("sync", "allocator", "gc")
+        is_in_operator = path.operator >= 0 and path.frame.kind not in ("sync", "allocator", "gc", "compile")
         row = {
             "device": self._catalog.device_names[device],
             "cause": CAUSES[cause],
@@ -128,6 +128,8 @@ class Idleness:
             "function": path.function and path.function.name,
             "file": path.function and path.function.file,
             "line": path.function and path.function.line,
+            "line_kind": path.function and path.function.line_kind,
+            "function_class": path.function and path.function.function_class,
         }
         if (key := tuple(row.values())) not in self._culprits:
             self._culprits[key] = len(self._culprits)

@@ -12,6 +12,7 @@ from profdb.ingest.reader.recording import Recording
 from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.steps import Steps
+from profdb.ingest.rollup.sums.recursion import Recursion
 from profdb.ingest.rollup.sums.slice_rows import KnownSlices
 
 _DURATIONS_IN_MEMORY = 1_000_000
@@ -28,6 +29,7 @@ class OperatorSums:
         self._self_ns = np.zeros(len(catalog.ops), np.int64)
         self._durations: Spool[Columns] = Spool(recording.folder / "durations")
         self._per_step = Sums("op_id", "step", "launched_by")
+        self._recursion = Recursion(catalog)
         self._longest: list[Columns] = []
         self._shortest_kept = np.full(int(catalog.kind.max(initial=0)) + 1, NULL)
 
@@ -54,6 +56,7 @@ class OperatorSums:
                 "calls": np.ones(len(rows), np.int64),
                 "total_ns": durs,
                 "self_ns": own,
+                "nested_ns": durs * self._recursion.within_their_like(slices)[rows],
             }
         )
 

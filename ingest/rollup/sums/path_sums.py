@@ -23,7 +23,7 @@ from profdb.ingest.rollup.columns import ColumnSet
 from profdb.ingest.rollup.steps import Steps
 from profdb.ingest.rollup.sums.slice_rows import KnownSlices
 
-PHASES = ("other", "forward", "backward", "recompute", "optimizer", "input", *SERVING)
+PHASES = ("other", "forward", "backward", "recompute", "optimizer", "input", "compile", *SERVING)
 _FIGURES = ("calls", "host_ns", "device_ns", "elements")
 
 
@@ -113,7 +113,7 @@ class PathTotals:
             phase_totals.add({"step": step, "phase": phase[rows["path"], rows["kind"]], **times})
             is_steady = steps.status.steady[step]
             totals.add(rows | {f"steady_{name}": values * is_steady for name, values in figures.items()})
-            moments.add(take(rows | {"step": step}, is_steady))
+            moments.add(take(rows | {"sample": steps.status.sample[step]}, is_steady))
         return PathSums(
             Totals(**found) if (found := totals.result()) else Totals.join([]),
             PhaseTotals(**found) if (found := phase_totals.result()) else PhaseTotals.join([]),
@@ -122,7 +122,7 @@ class PathTotals:
             {name: moments.deviation(name) for name in _FIGURES},
             moments.input_hash(),
             moments.steady_steps,
-            moments.elements_by_step,
+            moments.elements_by_step(),
         )
 
     def _phases(self) -> Ints:
@@ -133,24 +133,30 @@ class PathTotals:
         return np.stack(by_kind, axis=1)
 
     def _whole_steps(self) -> Iterator[Columns]:
-        """The sums in batches that keep each step whole."""
+        """The sums in batches that keep each step, and each cycle of steps, whole."""
+        sample = self._steps.status.sample
+        last_steps = np.zeros(len(sample), np.int64)
+        np.maximum.at(last_steps, sample, np.arange(len(sample)))
         after_all = self._steps.spans.outside + 1
         first_later_steps = np.minimum.accumulate([*self._first_steps, after_all][::-1])[::-1][1:]
         waiting: list[Columns] = []
         for part, first_to_come in zip(self._parts, first_later_steps.tolist(), strict=True):
             rows = summed(concatenate([*waiting, part]), "step", "path", "operator_call") if waiting else part
-            is_whole = rows["step"] < first_to_come
+            is_whole = last_steps[sample[rows["step"]]] < first_to_come
             waiting = [take(rows, ~is_whole)]
             yield take(rows, is_whole)
 
 
 class _StepMoments:
-    """How each path's figures vary over the steady steps."""
+    """How each path's figures vary over the steady steps. Where those come in cycles, it is from cycle to cycle."""
 
     def __init__(self, code: Code, steps: Steps) -> None:
         shape = (len(code.paths.all), len(STEP_PHASES))
         self.steady_steps = np.bincount(steps.kinds[steps.status.steady], minlength=len(STEP_PHASES))
-        self.elements_by_step = np.zeros(len(steps.kinds))
+        self._steps_in_sample = np.array([steps.status.cycle_length if of is None else 1 for of in STEP_PHASES])
+        self._samples = self.steady_steps // self._steps_in_sample
+        self._sample_of_step = steps.status.sample
+        self._elements_by_sample = np.zeros(len(steps.kinds))
         self._sums, self._squares = ({name: np.zeros(shape) for name in _FIGURES} for _ in range(2))
         self._steps_present = np.zeros(shape, np.int64)
         self._lowest_hash, self._highest_hash = np.full(shape, 2**62), np.full(shape, -1)
@@ -159,10 +165,10 @@ class _StepMoments:
         self._hashes = np.array([*map(_hash, code.operator_calls), 0], np.int64)
 
     def add(self, rows: Columns) -> None:
-        """The rows of whole steps."""
+        """The rows of whole samples."""
         which, count = rows.pop("operator_call"), rows.pop("operator_calls")
         rows |= {"elements": count * self._elements[which], "hash": count * self._hashes[which]}
-        rows = summed(rows, "path", "kind", "step")
+        rows = summed(rows, "path", "kind", "sample")
         cells = (rows["path"], rows["kind"])
         for name in _FIGURES:
             values = rows[name].astype(np.float64)
@@ -171,20 +177,24 @@ class _StepMoments:
         np.add.at(self._steps_present, cells, 1)
         np.minimum.at(self._lowest_hash, cells, rows["hash"])
         np.maximum.at(self._highest_hash, cells, rows["hash"])
-        np.add.at(self.elements_by_step, rows["step"], rows["elements"])
+        np.add.at(self._elements_by_sample, rows["sample"], rows["elements"])
+
+    def elements_by_step(self) -> Floats:
+        """In a cycle, each step has their mean."""
+        return (self._elements_by_sample / np.maximum(np.bincount(self._sample_of_step), 1))[self._sample_of_step]
 
     def mean(self, figure: str) -> Floats:
         return self._sums[figure] / np.maximum(self.steady_steps, 1)
 
     def deviation(self, figure: str) -> Floats:
-        steps = self.steady_steps
-        spread = np.maximum(steps * self._squares[figure] - self._sums[figure] ** 2, 0)
-        deviation = np.sqrt(spread / np.maximum(steps * (steps - 1), 1))
+        count = self._samples
+        spread = np.maximum(count * self._squares[figure] - self._sums[figure] ** 2, 0)
+        deviation = np.sqrt(spread / np.maximum(count * (count - 1), 1) / self._steps_in_sample)
         # Equal inputs have equal elements, whatever the rounding of very large sums makes of them.
         return np.where(self.input_hash() == NULL, deviation, 0) if figure == "elements" else deviation
 
     def input_hash(self) -> Ints:
-        is_always_there = (self._steps_present == self.steady_steps) | (self._highest_hash == 0)
+        is_always_there = (self._steps_present == self._samples) | (self._highest_hash == 0)
         return np.where(is_always_there & (self._lowest_hash == self._highest_hash), self._highest_hash, NULL)
 
 

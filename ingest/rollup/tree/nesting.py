@@ -10,13 +10,22 @@ A call's parent is the nearest earlier call that reaches its end. Buckets cut th
 `train` and `forward` are still open at the cut, so they are put in front of bucket 2's calls, and `relu` and `loss`
 find their parents. But bucket 1 is on disk by then, with self times that lack those two children. Their time is kept
 as `LateChildren`, and is subtracted when bucket 1 is read again.
+
+Ranges may also cross. Lightning marks a step in the middle of `Optimizer.step`:
+
+    Optimizer.step ─────────────────────┐
+      forward ┐   backward ┐   update ┐ │
+             ProfilerStep ──────────────┼──────
+
+Each moment is the self time of one call: the one that began last. A step's mark yields to what it crosses, so
+`backward` and `update` stay children of `Optimizer.step`, and the mark's own time begins where that ends.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from profdb.db.columns import NULL, Ints
+from profdb.db.columns import NULL, Ints, Mask
 from profdb.ingest.reader.groups import order_by
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.columns import ColumnSet
@@ -34,6 +43,21 @@ class LateChildren(ColumnSet):
         self_ns = slices.self_ns.copy()
         np.subtract.at(self_ns, own.parent_seq - slices.seq[0], own.covered_ns)
         return replace(slices, self_ns=self_ns)
+
+
+@dataclass(frozen=True)
+class _Covers(ColumnSet):
+    """Stretches that are no self time of the call in row `covered`. Those of one call are together, in time order."""
+
+    covered: Ints
+    start_ns: Ints
+    end_ns: Ints
+    is_new: Mask
+
+    def overlap_with_last(self) -> Ints:
+        overlap = np.zeros(len(self), np.int64)
+        overlap[1:] = np.maximum(self.end_ns[:-1] - self.start_ns[1:], 0) * (self.covered[1:] == self.covered[:-1])
+        return overlap
 
 
 class Nesting:
@@ -62,23 +86,51 @@ class Nesting:
         return LateChildren.join(self._late)
 
     def _parents(self, calls: Calls) -> Ints:
-        tracks = self._catalog.track[calls.site]
-        order = order_by(tracks)
+        tracks, is_mark = self._catalog.track[calls.site], self._catalog.marker[calls.site]
         # A probe is no slice, so nothing lies inside it.
         reach = np.where(self._catalog.probe[calls.site], NULL, calls.end_ns)
-        parent = np.empty(len(order), np.int64)
-        parent[order] = np.r_[order, -1][_enclosing(tracks[order], calls.end_ns[order], reach[order])]
+        order = order_by(tracks)
+        parent = _nearest_reaching(order, tracks, calls.end_ns, reach)
+        if is_mark.any():
+            is_marks_child = (parent >= 0) & is_mark[parent]
+            other = _nearest_reaching(order, tracks, calls.end_ns, np.where(is_mark, NULL, reach))
+            is_crossed = is_marks_child & (other >= 0) & (calls.end_ns[other] < calls.end_ns[parent])
+            parent[is_crossed] = other[is_crossed]
         return parent
 
     def _time_of_new_children(self, calls: Calls, parent: Ints) -> Ints:
-        children = np.flatnonzero((parent >= 0) & ~self._catalog.probe[calls.site])
-        children = children[order_by(parent[children])]
-        parents, starts, ends = parent[children], calls.start_ns[children], calls.end_ns[children]
-        # Siblings may overlap without nesting, and that time counts once.
-        starts[1:] = np.where(parents[1:] == parents[:-1], np.maximum(starts[1:], ends[:-1]), starts[1:])
+        rows = np.flatnonzero(~self._catalog.probe[calls.site])
+        # A thread's outermost calls are siblings too.
+        family = np.where(parent < 0, len(parent) + self._catalog.track[calls.site], parent)
+        rows = rows[order_by(family[rows])]
+        siblings = _Covers(family[rows], calls.start_ns[rows], calls.end_ns[rows], calls.is_new[rows])
+        covers, crossing = siblings[parent[rows] >= 0], np.flatnonzero(siblings.overlap_with_last() > 0)
+        if len(crossing):
+            marks = crossing[self._catalog.marker[calls.site[rows[crossing]]]]
+            of_marks = _Covers(
+                rows[marks], siblings.start_ns[marks], siblings.end_ns[marks - 1], siblings.is_new[marks]
+            )
+            covers = _Covers.join([of_marks, covers, self._crossers(calls)])
+            covers = covers[order_by(covers.covered)]
         covered = np.zeros(len(parent), np.int64)
-        np.add.at(covered, parents, np.maximum(ends - starts, 0) * calls.is_new[children])
+        own_ns = np.maximum(covers.end_ns - covers.start_ns - covers.overlap_with_last(), 0)
+        np.add.at(covered, covers.covered, own_ns * covers.is_new)
         return covered
+
+    def _crossers(self, calls: Calls) -> _Covers:
+        """The first call that begins within another and outlasts it takes the rest of that one's time."""
+        tracks = self._catalog.track[calls.site]
+        reach = np.where((self._catalog.probe | self._catalog.marker)[calls.site], NULL, calls.end_ns)
+        later = _nearest_reaching(order_by(tracks)[::-1], tracks, calls.end_ns + 1, reach)
+        crossed = np.flatnonzero((later >= 0) & (calls.start_ns[later] < calls.end_ns))
+        return _Covers(crossed, calls.start_ns[later[crossed]], calls.end_ns[crossed], calls.is_new[later[crossed]])
+
+
+def _nearest_reaching(order: Ints, tracks: Ints, ends: Ints, reach: Ints) -> Ints:
+    """For each call, the nearest one before it in that order and on its track that reaches its end, else -1."""
+    found = np.empty(len(order), np.int64)
+    found[order] = np.r_[order, -1][_enclosing(tracks[order], ends[order], reach[order])]
+    return found
 
 
 def _enclosing(tracks: Ints, ends: Ints, reach: Ints) -> Ints:

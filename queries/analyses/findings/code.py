@@ -8,8 +8,8 @@ from profdb.db.units import duration, shortened
 from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.idle import Culprit, idle
 from profdb.queries.analyses.roofline import roofline
-from profdb.queries.analyses.steady import FRAME, FUNCTION, Steady
-from profdb.queries.causes.cause import place_in_words
+from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, Steady
+from profdb.queries.causes.cause import Place
 from profdb.queries.causes.matching import common_module
 from profdb.queries.scope import Clause, Scope, grouped
 
@@ -85,13 +85,12 @@ class InCode:
         return self._place(FRAME.c.phase == "input") if cause == "input" else None
 
     def _place(self, where: Clause) -> str | None:
-        keys = (code.module.c.module, FUNCTION.c.name, FUNCTION.c.file, FUNCTION.c.line)
-        rows = self._steady.paths(*keys, where=where) if self._steady.works else []
-        functions = grouped(rows, lambda row: (row["name"], row["file"], row["line"]))
+        rows = self._steady.paths(code.module.c.module, *FUNCTION_COLUMNS, where=where) if self._steady.works else []
+        functions = grouped(rows, lambda row: Place.of(row)._replace(module=None))
         if not functions:
             return None
         function = max(functions, key=lambda of: sum(row["device_ns"] or row["host_ns"] for row in functions[of]))
-        return place_in_words(common_module([row["module"] for row in functions[function]]), *function) or None
+        return str(function._replace(module=common_module([row["module"] for row in functions[function]]))) or None
 
     @cached_property
     def _steady(self) -> Steady:

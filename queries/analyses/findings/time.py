@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from statistics import median
 
-import sqlalchemy as sa
-
 from profdb.db.meanings.names import Names
 from profdb.db.tables import events, rollups
 from profdb.db.units import bandwidth, duration, shortened
@@ -13,10 +11,11 @@ from profdb.queries.analyses import cluster, queues
 from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times, ranks_with_collectives_apart
 from profdb.queries.analyses.collectives import collectives
 from profdb.queries.analyses.findings import Finding
+from profdb.queries.analyses.findings.compiling import compile_times
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
 # The part of a step from which each finding is worth a line.
-_INPUT, _COMMUNICATION, _IDLE, _COMPILING, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.02, 0.20, 0.60, 0.01
+_INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.20, 0.60, 0.01
 _COPIES = 0.20
 
 
@@ -36,7 +35,7 @@ class StepTime:
         self._unit = f"each {scope.phase + ' ' if scope.phase else ''}step" if step_ns else "the capture"
 
     def findings(self) -> Iterator[Finding]:
-        for check in (self._loader, self._queues, self._ranks, self._split, self._operators, self._compiler):
+        for check in (self._loader, self._queues, self._ranks, self._split, self._operators):
             yield from check()
 
     def _over(self, share: float, part: Callable[[DeviceTime], float]) -> tuple[list[int], float]:
@@ -147,14 +146,19 @@ class StepTime:
                 copying,
             )
         apart = ranks_with_collectives_apart(self._scope)
-        ranks, idle = self._over(_IDLE, lambda t: 0 if t.rank in apart else t.idle_ns - t.idle_for_input_ns)
+        compiling = compile_times(self._scope)
+
+        def unexplained(times: DeviceTime) -> float:
+            return times.idle_ns - times.idle_for_input_ns - compiling.get(times.rank, 0)
+
+        ranks, idle = self._over(_IDLE, lambda times: 0 if times.rank in apart else unexplained(times))
         if ranks and self._has_device:
             yield Finding(
                 "idle_device",
                 "The device is idle",
                 ranks,
                 f"On {named_ranks(ranks)} nothing runs for {duration(idle)} of {self._unit}, "
-                "apart from any wait for input.",
+                f"apart from any wait for input{' or the compiler' * bool(compiling)}.",
                 "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
                 "operators, or graphs. `profdb idle` names the culprits.",
                 idle,
@@ -175,6 +179,7 @@ class StepTime:
         host, _, kernels = operator_times(self._scope)
         computing = set(self._scope.values(self._scope.select(events.op, OP_KEY).where(OP.role == "compute")))
         of_host = [operator for operator in host if operator.kind in ("cpu_op", "tf_op")]
+        of_host = [operator for operator in of_host if not self._names.means("compilation", operator.name or "")]
         top = next(iter([k for k in kernels if k.name in computing] if self._has_device else of_host), None)
         if top and top.name and self.whole_ns:
             # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
@@ -193,22 +198,3 @@ class StepTime:
                     min(time_ns, self.whole_ns),
                     operator=top.name,
                 )
-
-    def _compiler(self) -> Iterator[Finding]:
-        scope, table = self._scope, rollups.op_step
-        query = scope.select_with_op(table, OP.name, sa.func.sum(table.c.total_ns).label("ns")).group_by(OP.name)
-        query = query.where(scope.counted(table), table.c.step.is_not(None), OP.name.contains("ompile"))
-        spent = max(
-            (row["ns"] for row in scope.rows(query) if self._names.means("compilation", row["name"])), default=0
-        )
-        spent /= max(scope.counted_steps().values(), default=1)
-        if self.whole_ns and spent > _COMPILING * self.whole_ns:
-            yield Finding(
-                "recompilation",
-                "The model is compiled during the steps",
-                [],
-                f"The compiler runs for {duration(spent)} of a step on average.",
-                "Pad inputs to a few fixed shapes or mark the varying dimension dynamic. "
-                "TORCH_LOGS=recompiles names the cause.",
-                spent,
-            )
