@@ -13,10 +13,14 @@ demo: .venv/linked
 test: .venv/linked .venv/tools
 	$(BIN)/pytest -n auto
 
+# profdb lies beside that environment, so that the jobs which it profiles can run without it.
 test-frameworks: .venv-frameworks/installed
 	rm -rf build/lib
 	.venv-frameworks/bin/pip install --quiet .
-	.venv-frameworks/bin/pytest --noconftest tests/frameworks.py
+	.venv-frameworks/bin/pip uninstall --quiet --yes profdb
+	.venv-frameworks/bin/pip install --quiet --no-deps --upgrade --target build/frameworks .
+	PYTHONPATH=$(CURDIR)/build/frameworks .venv-frameworks/bin/pytest --confcutdir tests/frameworks \
+		-o python_files='*.py' tests/frameworks $(ARGS)
 
 # The oldest versions that pyproject.toml allows, with the tests that reach each of them.
 test-lowest:

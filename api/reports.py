@@ -4,17 +4,22 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
-from profdb.db.words import counted
+from profdb.db.words import counted, some
 from profdb.queries.causes import Cause, Headline
 from profdb.queries.causes.cause import commits_in_words, signed
 from profdb.queries.trends.comparison import Comparison
 from profdb.queries.trends.gate import Check
 from profdb.queries.trends.history import WorkChangePoint
 from profdb.queries.trends.setups import Difference
-from profdb.text import printable, readable, shortened
+from profdb.text import duration, printable, readable, shortened
 
 GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
 _FOLDED = 2
+_WORD = re.compile(r"(?P<code>`[^`]+`(?=[.,;:]?(?:\s|$)))|\S+")
+# An underscore within a word means nothing. Beyond Markdown's own signs, @ and # would notify people and link issues.
+_SIGNS = re.compile(r"[\\`*\[\]<>|~&@#$]|(?<![^\W_])_|_(?![^\W_])|://|www\.")
+_OF_SETUP = ("device", "library", "setting")
+_OF_WHOLE_RUN = ("step", "sample", "token", "memory", "metric", "work")
 
 
 def _difference(difference: Difference) -> str:
@@ -31,7 +36,10 @@ def causes_in_words(
     causes: Sequence[Cause], commit: str | None, most: int = 5, headlines: Sequence[Headline] = ()
 ) -> list[list[str]]:
     """For each headline and each other cause, its heading and its details. `commit` may be a range."""
-    told = [_headline_in_words(each, [c for c in causes if c.follows == each.code], commit) for each in headlines]
+    of_work = [each for each in headlines if each.code not in _OF_SETUP]
+    told = [_headline_in_words(each, [c for c in causes if c.follows == each.code], commit) for each in of_work]
+    if of_setup := [each.text for each in headlines if each.code in _OF_SETUP]:
+        told.append([f"Changed: {some(of_setup, 6)}."])
     others = [cause for cause in causes if cause.follows not in {each.code for each in headlines}]
     rest = [[f"and {counted(len(others) - most, 'smaller cause')}"]] if len(others) > most else []
     return told + [cause.lines(commit if cause.work_changed else None) for cause in others[:most]] + rest
@@ -40,20 +48,26 @@ def causes_in_words(
 def _headline_in_words(headline: Headline, causes: list[Cause], commit: str | None) -> list[str]:
     """With the causes that follow from it folded under it."""
     # A name such as torch.compile keeps its case.
-    text = (
-        headline.text
-        if headline.code in ("compiled", "library", "device")
-        else headline.text[0].upper() + headline.text[1:]
-    )
+    text = headline.text if headline.code == "compiled" else headline.text[0].upper() + headline.text[1:]
     if not causes:
         return [f"{text}."]
     head = f"{text}: {signed(sum(cause.change_ns for cause in causes))} a step{commits_in_words(commit)}."
+    added, spared = (sum(max(sign * cause.change_ns, 0) for cause in causes) for sign in (1, -1))
+    if min(added, spared) > max(added, spared) / 5:
+        return [
+            head,
+            f"work of {duration(added)} replaces work of {duration(spared)}, in {counted(len(causes), 'place')}",
+        ]
     shown = [" ".join(cause.lines(most=1)[:2]) for cause in causes[:_FOLDED]]
     return [head, *shown, *([f"and {counted(len(causes) - _FOLDED, 'more place')}"] if len(causes) > _FOLDED else [])]
 
 
 def why_in_words(found: Comparison | Check | WorkChangePoint, most: int = 5) -> list[list[str]]:
     return causes_in_words(found.causes, found.commits, most, found.headlines)
+
+
+def headlines_in_words(found: Comparison | Check | WorkChangePoint) -> list[list[str]]:
+    return causes_in_words([cause for cause in found.causes if cause.follows], found.commits, 0, found.headlines)
 
 
 def _causes_markdown(found: Comparison | Check) -> list[str]:
@@ -70,8 +84,13 @@ def _is_notable(difference: Difference, found: Comparison) -> bool:
 
 def comparison_details(found: Comparison, top: int) -> list[str]:
     changes = [*found.parts, *found.others]
-    # A version that both runs state is a headline.
-    told = [d for d in found.differences if not d.what.startswith("version.")]
+    # A version or a setting that both runs state is a headline.
+    told = [
+        d
+        for d in found.differences
+        if not d.what.startswith(("version.", "flag.", "env."))
+        or (d.what.startswith("env.") and None in (d.base, d.new))
+    ]
     lines = [f"Changed {_difference(difference)}" for difference in told]
     lines += [f"Changed {_difference(d)}" for d in found.efficiency if _is_notable(d, found)]
     for verdict in ("added", "removed"):
@@ -91,12 +110,20 @@ def comparison_details(found: Comparison, top: int) -> list[str]:
 
 
 def _escaped(text: str) -> str:
-    # Beyond Markdown's own signs, @ and # would notify people and link issues.
-    return re.sub(r"[\\`*_\[\]<>|~&!@#$]", lambda sign: f"&#{ord(sign[0])};", printable(text))
+    """A word with a sign of Markdown's becomes code, which also reads well unrendered."""
+
+    def escape(found: re.Match[str]) -> str:
+        word = found[0]
+        if found["code"] or not _SIGNS.search(word):
+            return word
+        fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
+        return f"{fence} {word} {fence}" if "`" in word else f"`{word}`"
+
+    return _WORD.sub(escape, printable(text))
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    body = ["| " + " | ".join(map(_escaped, row)) + " |" for row in rows]
+def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    body = ["| " + " | ".join(_escaped(cell).replace("|", r"\|") for cell in row) + " |" for row in rows]
     return ["| " + " | ".join(columns) + " |", "|---" * len(columns) + "|", *body, ""] if body else []
 
 
@@ -113,7 +140,7 @@ def comparison_markdown(found: Comparison, top: int = 10) -> str:
     lines = [f"### {_escaped(found.base)} → {_escaped(found.new)}", ""]
     lines += [f"{_escaped(line)}\n" for line in comparison_opening(found)]
     lines += _causes_markdown(found)
-    lines += _table(["Per step", "Base", "New", "Change", "95% interval", "Verdict"], rows)
+    lines += markdown_table(["Per step", "Base", "New", "Change", "95% interval", "Verdict"], rows)
     return "\n".join(lines + [f"- {_escaped(line)}" for line in comparison_details(found, top)])
 
 
@@ -130,6 +157,12 @@ def gate_rows(found: Check) -> list[tuple[str, ...]]:
     return rows
 
 
+def notable_gate_rows(found: Check) -> list[tuple[str, ...]]:
+    """Without the operators that passed, of which some are always slower."""
+    rows = zip(found.gates, gate_rows(found), strict=True)
+    return [row for gate, row in rows if gate.failed or gate.kind in _OF_WHOLE_RUN]
+
+
 def check_commits(found: Check) -> str | None:
     base = f" against {found.baseline_commit_sha[:12]} ({found.baseline[-1]})" if found.baseline_commit_sha else ""
     return found.commit_sha and f"Commit {found.commit_sha[:12]}{base}."
@@ -140,7 +173,7 @@ def check_markdown(found: Check) -> str:
     if commits := check_commits(found):
         lines += [_escaped(commits), ""]
     lines += _causes_markdown(found)
-    return "\n".join(lines + _table([name.capitalize() for name in GATE_COLUMNS], gate_rows(found)))
+    return "\n".join(lines + markdown_table([name.capitalize() for name in GATE_COLUMNS], notable_gate_rows(found)))
 
 
 def check_junit(found: Check) -> str:

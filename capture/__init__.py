@@ -4,9 +4,20 @@ A failure to store a profile never ends the job: it is logged, and the files sta
 """
 
 from profdb.capture.ascend import ascend_environment, ascend_profiler
+from profdb.capture.bisecting import Bisection, bisect
 from profdb.capture.job import run_job
-from profdb.capture.pytorch import torch_handler
+from profdb.capture.pytorch import torch_handler, track_compiled_code
 from profdb.capture.synapse import SynapseLogger
 from profdb.capture.tensor_dump import tensor_dump
 
-__all__ = ["SynapseLogger", "ascend_environment", "ascend_profiler", "run_job", "tensor_dump", "torch_handler"]
+__all__ = [
+    "Bisection",
+    "SynapseLogger",
+    "ascend_environment",
+    "ascend_profiler",
+    "bisect",
+    "run_job",
+    "tensor_dump",
+    "torch_handler",
+    "track_compiled_code",
+]

@@ -3,14 +3,14 @@
 import logging
 import os
 import socket
-import subprocess
 import sys
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import profdb
+from profdb.capture.agent.environment import launchers_rank
+from profdb.capture.git import describe_checkout
 from profdb.capture.launch import job_name
 
 log = logging.getLogger("profdb")
@@ -20,21 +20,12 @@ WRAPPED = "PROFDB_RUN_FOLDER"
 
 
 def current_rank() -> int | None:
-    """Horovod's if it is running, else `RANK`."""
+    """Horovod's if it is running, else the launcher's."""
     for name in ("horovod.tensorflow", "horovod.tensorflow.keras", "horovod.torch"):
         horovod: Any = sys.modules.get(name)
         if horovod and horovod.is_initialized():
             return int(horovod.rank())
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isascii() and rank.isdigit() else None
-
-
-def git_commit() -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10, check=True
-        ).stdout.strip()
-    return None
+    return launchers_rank()
 
 
 class Destination:
@@ -45,7 +36,8 @@ class Destination:
         self._started_in = Path.cwd()
         wrapped = os.environ.get(WRAPPED)
         self._left_to_wrapper = bool(wrapped and not (run or db or options) and self.folder.is_relative_to(wrapped))
-        self._commit = None if self._left_to_wrapper or "commit" in options else git_commit()
+        self._commit, labels = (None, {}) if self._left_to_wrapper or "commit" in options else describe_checkout()
+        self._options = options | {"labels": labels | dict(options.get("labels") or {})}
 
     @cached_property
     def run(self) -> str:

@@ -2,21 +2,24 @@
 
 import os
 import shlex
-import signal
-import subprocess
+import socket
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import profdb
-from profdb.capture.destination import WRAPPED, git_commit
+from profdb.capture import processes
+from profdb.capture.agent.environment import launchers_rank
+from profdb.capture.destination import WRAPPED
+from profdb.capture.git import describe_checkout
 from profdb.capture.launch import shared_name
+from profdb.capture.recording import TorchRecording
 
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class JobResult:
     report: "profdb.IngestReport | None"
     error: str | None = None
     """Why nothing could be stored."""
+    not_recorded: str | None = None
+    """With `torch`: why a process was not profiled."""
 
 
 def file_system_now(folder: Path) -> datetime:
@@ -44,63 +49,79 @@ def run_job(
     run: str | None = None,
     db: str | None = None,
     environment: Mapping[str, str] | None = None,
+    torch: bool = False,
+    steps: int = STEPS,
+    stop: bool = False,
+    timeout: float | None = None,
+    directory: Path | None = None,
+    output: int | None = None,
     **options: Any,
 ) -> JobResult:
-    """Ingests the files under `folder` that changed while the job ran, also if it crashed."""
+    """Ingests the files under `folder` that changed while the job ran, also if it crashed.
+
+    With `torch`, so many `steps` of a PyTorch job are timed and then profiled, and `stop` ends the job there. It runs
+    in `directory`, and prints to the file descriptor `output`.
+    """
     if not command:
         raise profdb.UsageError("Give the job's command after --.")
-    watched, started = Path(folder).absolute(), datetime.now(UTC)
+    if stop and not torch:
+        raise profdb.UsageError("--stop goes with --torch.")
+    if steps < 1 or (timeout is not None and not timeout > 0):
+        raise profdb.UsageError("The steps and the timeout must be above 0.")
+    watched = Path(folder).absolute()
     watched.mkdir(parents=True, exist_ok=True)
-    program = next((Path(word).stem for word in command if word.endswith((".py", ".sh"))), Path(command[0]).name)
-    run = run or shared_name() or f"{program.replace('@', '-')}-{started.astimezone():%Y%m%d-%H%M%S}-{os.getpid()}"
-    described = {"command": shlex.join(command), "commit": git_commit(), "started_at": started}
-    options = described | {name: value for name, value in options.items() if value is not None}
-    database = profdb.connect(db)
+    run, options = _describe(command, run, directory, options)
     # A mistake in the options should show now, and not after a day of training.
-    with tempfile.TemporaryDirectory() as nothing, suppress(profdb.DatabaseError):
+    with profdb.connect(db) as database, tempfile.TemporaryDirectory() as nothing, suppress(profdb.DatabaseError):
         trial: dict[str, Any] = {**options, "dry_run": True}
         database.ingest(nothing, run=run, **trial)
-    database.close()
 
-    began = file_system_now(watched)
-    variables = {**os.environ, **(environment or {}), WRAPPED: str(watched), "PROFDB_RUN": run} | (
-        {"PROFDB_URL": db} if db else {}
-    )
+    began, recording = file_system_now(watched), TorchRecording(steps, stop=stop) if torch else None
+    variables = {**os.environ, **(environment or {}), WRAPPED: str(watched), "PROFDB_RUN": run}
+    variables |= {"PROFDB_URL": db} if db else {}
+    variables = recording.variables(variables) if recording else variables
+    result = JobResult(0, None)
     try:
-        process = subprocess.Popen(command, env=variables)
+        if stop or timeout or directory:
+            is_finished = recording.is_complete if recording and stop else lambda: False
+            bounds: dict[str, Any] = {"timeout": timeout, "directory": directory, "output": output}
+            status = processes.run_bounded(command, variables, is_finished=is_finished, **bounds)
+        else:
+            status = processes.run_beside(command, variables)
     except OSError as error:
         return JobResult(127 if isinstance(error, FileNotFoundError) else 126, None, f"{command[0]}: {error.strerror}.")
-    with _passing_signals_to(process):
-        status = process.wait()
-    status = 128 - status if status < 0 else status
-    try:
-        with database:
-            labels = {**options.pop("labels", {}), **({"exit_status": str(status)} if status else {})}
-            return JobResult(status, database.ingest(watched, run=run, modified_since=began, labels=labels, **options))
-    except (profdb.ProfdbError, OSError) as error:
-        return JobResult(status, None, f"The profile was not stored ({error}). Its files are in {watched}.")
-
-
-@contextmanager
-def _passing_signals_to(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    def pass_on(number: int, _: object) -> None:
-        # A terminal sends its own keys to the job too, and a second Ctrl-C would cut its clean-up short.
-        if number not in (signal.SIGINT, getattr(signal, "SIGQUIT", None)) or not _in_foreground():
-            process.send_signal(number)
-
-    earlier = {}
-    with suppress(ValueError):  # Only the main thread may set handlers.
-        for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):
-            earlier[number] = signal.signal(number, pass_on)
-    try:
-        yield
+    else:
+        paths = (recording and recording.traces()) or [watched]
+        since = began if paths == [watched] else None
+        result = _store(db, paths, status, run=run, modified_since=since, **options)
+        return replace(result, not_recorded=recording.failure() if recording else None)
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+        # Traces that could not be stored stay, unless the job ran in a folder that goes too.
+        if recording and (directory or not (result.error and recording.traces())):
+            recording.remove()
 
 
-def _in_foreground() -> bool:
-    for descriptor in (0, 1, 2):
-        with suppress(OSError, AttributeError):
-            return os.tcgetpgrp(descriptor) == os.getpgrp()
-    return False
+def _describe(
+    command: Sequence[str], run: str | None, directory: Path | None, given: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The run's name, and the options of its ingest."""
+    started, (commit, labels) = datetime.now(UTC), describe_checkout(directory)
+    program = next((Path(word).stem for word in command if word.endswith((".py", ".sh"))), Path(command[0]).name)
+    run = run or shared_name() or f"{program.replace('@', '-')}-{started.astimezone():%Y%m%d-%H%M%S}-{os.getpid()}"
+    options = {"command": shlex.join(command), "commit": commit, "started_at": started, "host": socket.gethostname()}
+    options |= {name: value for name, value in given.items() if value is not None}
+    labels = {} if given.get("commit") not in (None, commit) else labels
+    return run, options | {"labels": labels | dict(given.get("labels") or {})}
+
+
+def _store(db: str | None, paths: list[Path], status: int, **options: Any) -> JobResult:
+    options["labels"] |= {"exit_status": str(status)} if status else {}
+    try:
+        with profdb.connect(db) as database:
+            report = database.ingest(*paths, **options)
+    except (profdb.ProfdbError, OSError) as error:
+        where = paths[0] if paths[0].is_dir() else paths[0].parent
+        return JobResult(status, None, f"The profile was not stored ({error}). Its files are in {where}.")
+    if (task := launchers_rank()) and {source.rank for source in report.sources} - {None} == {0}:
+        report.warnings.append(f"This is task {task}, but its files name no rank. Give each task its --rank-offset.")
+    return JobResult(status, report)

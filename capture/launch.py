@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from profdb.capture.agent.environment import is_slurm_task
+
 _KEY = "profdb/run"
 
 
@@ -30,18 +32,14 @@ def shared_name() -> str | None:
         return agreed
     # SLURM_JOB_ID is an allocation, in which each `srun` is a step. A job that is queued again keeps both ids.
     restarts = (get("SLURM_RESTART_COUNT"), get("TORCHELASTIC_RESTART_COUNT"))
-    if rendezvous or get("WORLD_SIZE", "1") != "1":
-        told = (rendezvous not in (None, "none") and rendezvous, slurm)
-        return (
-            _named(slurm or "torchrun", *told, get("MASTER_ADDR"), get("MASTER_PORT"), restarts) if any(told) else None
-        )
-    if get("SLURM_STEP_NUM_TASKS", "1") != "1":
-        return _named(slurm, restarts)
-    return (
-        _named("mpi", slurm, get("PMIX_NAMESPACE"))
-        if get("OMPI_COMM_WORLD_SIZE", "1") != "1" and get("PMIX_NAMESPACE")
-        else None
-    )
+    # A batch script may export WORLD_SIZE for its launcher. Only that launcher's processes have a RANK.
+    told = (rendezvous not in (None, "none") and rendezvous, slurm)
+    if get("RANK") and (rendezvous or get("WORLD_SIZE", "1") != "1") and any(told):
+        return _named(slurm or "torchrun", *told, get("MASTER_ADDR"), get("MASTER_PORT"), restarts)
+    if get("OMPI_COMM_WORLD_SIZE", "1") != "1" and get("PMIX_NAMESPACE"):
+        # In a batch script, only the other nodes' tasks have a step.
+        return _named("mpi", get("SLURM_JOB_ID"), get("PMIX_NAMESPACE"))
+    return _named(slurm, restarts) if is_slurm_task() else None
 
 
 def _from_process_group() -> str | None:

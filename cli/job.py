@@ -1,17 +1,26 @@
-"""`profdb run`."""
+"""`profdb run` and `profdb bisect`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from profdb.cli import options as o
 from profdb.cli.ingest import summarise
-from profdb.cli.output import say
+from profdb.cli.output import print_causes, print_machine_readable, say, write
+
+Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job.")]
+Torch = Annotated[bool, typer.Option("--torch", help="Profile a PyTorch job that has no profiler in it.")]
+Steps = Annotated[int, typer.Option(min=1, help="With --torch: how many steps to time, and then to profile.")]
+Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="End a job that runs longer.")]
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job.")],
+    command: Command,
+    torch: Torch = False,
+    steps: Steps = 5,
+    stop: Annotated[bool, typer.Option("--stop", help="With --torch: end the job once it is recorded.")] = False,
+    timeout: Timeout = None,
     folder: Annotated[Path, typer.Option("--dir", help="Where the job writes its profiles.")] = Path(),
     ascend: Annotated[bool, typer.Option("--ascend", help="Switch Ascend's profiling on, into that folder.")] = False,
     name: Annotated[
@@ -24,11 +33,12 @@ def run(
     rank_offset: o.RankOffset = 0,
     expect_ranks: o.ExpectRanks = None,
     step_marker: o.StepMarker = None,
+    rollups_only: Annotated[bool, typer.Option("--rollups-only", help="Store the sums, and no events.")] = False,
     db: o.Db = None,
 ) -> None:
-    """Run a job, then ingest the profiles that it wrote. Exits with the job's status.
+    """Run a job and store its profile. Exits with the job's status.
 
-    Example: profdb run --workload resnet50 --dir profiles -- python train.py
+    Example: profdb run --torch --workload gpt -- torchrun --nproc-per-node 8 train.py
     """
     from profdb import capture
 
@@ -45,9 +55,44 @@ def run(
         rank_offset=rank_offset,
         expect_ranks=expect_ranks,
         step_marker=step_marker,
+        rollups_only=rollups_only,
+        torch=torch,
+        steps=steps,
+        stop=stop,
+        timeout=timeout,
     )
-    if result.report:
-        summarise(result.report)
-    else:
+    is_stored = bool(result.report and result.report.run)
+    if result.not_recorded:
+        say(f"{'Note: --torch left a process alone' if is_stored else 'Nothing was recorded'}: {result.not_recorded}.")
+    if result.error:
         say(f"Error: {result.error}")
+    elif result.report and (is_stored or not result.not_recorded):
+        summarise(result.report)
     raise typer.Exit(result.status)
+
+
+def bisect(
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit that is fast.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that is slow.")],
+    command: Command,
+    torch: Torch = False,
+    steps: Steps = 5,
+    timeout: Timeout = None,
+    workload: Annotated[str | None, typer.Option(help="Names the runs. They enter no history.")] = None,
+    output: o.Output = o.Format.table,
+    db: o.Db = None,
+) -> None:
+    """Find the first slow commit, and its cause. Exits with 1 if it cannot tell.
+
+    Example: profdb bisect v1.4 HEAD --torch --workload gpt -- python train.py
+    """
+    from profdb import capture, reports
+
+    options: dict[str, Any] = {"torch": torch, "steps": steps, "timeout": timeout, "workload": workload}
+    found = capture.bisect(good, bad, command, db=o.chosen_db(db), progress=say, **options)
+    if not print_machine_readable(found, found.runs, output):
+        write(f"{found.reason.removesuffix('.')}: {found.subject}" if found.commit_sha else found.reason)
+        for commit in () if found.commit_sha else found.candidates:
+            write(f"  {commit}")
+        print_causes(reports.causes_in_words(found.causes, None, 3, found.headlines))
+    raise typer.Exit(int(found.commit_sha is None))

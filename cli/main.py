@@ -42,7 +42,16 @@ _BEFORE: list[Callable[..., None]] = [
     *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql)
 ]
 _AFTER: list[Callable[..., None]] = [
-    *(devices.ipu, devices.tensors, trends.compare, trends.history, trends.check, trends.prune, export.export),
+    *(
+        devices.ipu,
+        devices.tensors,
+        trends.compare,
+        trends.history,
+        trends.check,
+        job.bisect,
+        trends.prune,
+        export.export,
+    ),
     serve.serve,
 ]
 for _command in (*_BEFORE, *(analyses.command(found) for found in declaring.analyses() if found.example), *_AFTER):

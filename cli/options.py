@@ -24,7 +24,10 @@ Db = Annotated[
 ]
 Output = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 RunName = Annotated[
-    str, typer.Argument(metavar="RUN", help="A name, latest, WORKLOAD@latest, WORKLOAD@~1 or WORKLOAD@COMMIT.")
+    str,
+    typer.Argument(
+        metavar="RUN", help="A name, latest, WORKLOAD@latest, WORKLOAD@~1, WORKLOAD@COMMIT or WORKLOAD@BRANCH."
+    ),
 ]
 Workload = Annotated[str | None, typer.Option(help="What was trained. Runs of one workload form a history.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="A label. May be repeated.")]

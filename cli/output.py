@@ -108,3 +108,10 @@ def print_machine_readable(result: Any, main_table: Sequence[Any], output: Forma
     elif output == Format.csv:
         print_rows(as_rows(main_table), output)
     return output != Format.table
+
+
+def print_causes(told: list[list[str]], indent: str = "") -> None:
+    for head, *details in told:
+        write(indent + head)
+        for line in details:
+            write(f"{indent}  {line}")

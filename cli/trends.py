@@ -8,7 +8,7 @@ import typer
 
 import profdb
 from profdb.cli import options as o
-from profdb.cli.output import as_rows, print_machine_readable, print_rows, print_section, say, write
+from profdb.cli.output import as_rows, print_causes, print_machine_readable, print_rows, print_section, say, write
 
 REGRESSION_STATUS = 3
 _CHANGE_COLUMNS = ["name", "base_ns", "new_ns", "change_ns", "low_ns", "high_ns", "verdict"]
@@ -27,13 +27,6 @@ class CheckFormat(StrEnum):
     csv = "csv"
     markdown = "markdown"
     junit = "junit"
-
-
-def _print_causes(told: list[list[str]], indent: str = "") -> None:
-    for head, *details in told:
-        write(indent + head)
-        for line in details:
-            write(f"{indent}  {line}")
 
 
 def compare(
@@ -59,7 +52,7 @@ def compare(
             write(line)
         if told := reports.why_in_words(found):
             write()
-            _print_causes(told)
+            print_causes(told)
         print_section("What explains it, per step", found.leading_parts(top), _CHANGE_COLUMNS)
         others = [change for change in found.others if change.verdict not in ("no change", "inconclusive")][
             : top // 2 or 1
@@ -112,7 +105,7 @@ def history(
             write(f"  {difference.what}: {difference.base} → {difference.new}")
         if change.work_changed is not None:
             write("  The work changed there; see below." if change.work_changed else "  The work is the same.")
-        _print_causes(reports.causes_in_words(change.causes[:3], None), "  ")
+        print_causes(reports.causes_in_words(change.causes[:3], None), "  ")
         for mover in () if change.causes or change.work_changed else change.movers:
             write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
     if not (found.change_points or found.work_changes):
@@ -120,7 +113,7 @@ def history(
     for of_work in found.work_changes:
         write()
         write(f"Other work {_between(of_work)}")
-        _print_causes(reports.causes_in_words(of_work.causes, None, 3, of_work.headlines), "  ")
+        print_causes(reports.causes_in_words(of_work.causes, None, 3, of_work.headlines), "  ")
     if found.method_note:
         say(found.method_note)
     if found.left_out:
@@ -159,8 +152,8 @@ def check(
         print((reports.check_markdown if output == CheckFormat.markdown else reports.check_junit)(found))
     elif not print_machine_readable(found, found.gates, o.Format(output)):
         write(f"{found.run}: {found.verdict}. {found.reason}")
-        _print_causes(reports.why_in_words(found))
-        if rows := reports.gate_rows(found):
+        print_causes(reports.why_in_words(found))
+        if rows := reports.notable_gate_rows(found):
             write()
             print_rows(profdb.Rows(reports.GATE_COLUMNS, rows, len(rows), {}), o.Format.table)
     raise typer.Exit(

@@ -14,6 +14,7 @@ _HEADINGS = {
     "bus_bytes_per_s": "bus bandwidth",
     "group_name": "group",
     "group_size": "ranks",
+    "unprofiled_step_ns": "without the profiler",
     "samples_per_s": "samples/s",
     "tokens_per_s": "tokens/s",
 }

@@ -1,6 +1,6 @@
 """A run at a glance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
@@ -8,6 +8,7 @@ from profdb.db.meanings.kinds import KINDS
 from profdb.db.tables import rollups, runs
 from profdb.queries.analyses.diagnosis import diagnose
 from profdb.queries.analyses.findings import Finding, Findings
+from profdb.queries.analyses.overhead import unprofiled_step
 from profdb.queries.layout import Layout, table
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, describe
@@ -56,10 +57,13 @@ class Summary(Tabular):
     problems: list[ProblemSummary]
     findings: list[Finding]
     """The first three of `diagnose`."""
+    unprofiled_step_ns: float | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    """Versions, precision flags and known variables."""
 
     def layout(self) -> Layout:
         tables = [
-            table("ranks", "Ranks", self.ranks),
+            table("ranks", "Ranks", [vars(of) | {"unprofiled_step_ns": self.unprofiled_step_ns} for of in self.ranks]),
             table("operators", "Operators that take longest", self.operators),
         ]
         notes = [f"{of.severity}, {of.code} ({of.count:,}): {of.message}" for of in self.problems]
@@ -75,6 +79,12 @@ def summarise(scope: Scope) -> Summary:
         _top_operators(scope),
         _problems(scope),
         diagnose(scope)[:3],
+        unprofiled_step(scope),
+        {
+            key: value
+            for key, value in sorted(scope.settings("").items())
+            if key.startswith(("version.", "flag.", "env."))
+        },
     )
 
 

@@ -93,6 +93,7 @@ code_path = rollup_table(
     small_integer("frame_id", required=True),
     small_integer("module_id"),
     small_integer("function_id", "The frame of the innermost function that is the user's."),
+    small_integer("function_is_caller", "1 if that function lies outside the module, and calls it."),
     small_integer("operator_id", "The frame of the outermost operator within that function or module."),
     integer("calls", "How often it ran in the capture.", required=True),
     integer("host_ns", "The host's time in it, without the paths below.", required=True),

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from profdb.db.tables import code, efficiency
-from profdb.db.views.definition import Field, fact_view, stored
+from profdb.db.tables import code, compiled, efficiency
+from profdb.db.views.definition import Field, fact_view, plain_view, stored
 
 _OF_MODULE = "module m ON m.source_id = t.source_id AND m.id = t.module_id\n"
 _MODULE = f"LEFT JOIN {_OF_MODULE}"
@@ -104,6 +104,9 @@ VIEWS = [
             _COUNTED,
             _SEQ,
         ],
+    ),
+    plain_view("v_graph_break", "A place where `torch.compile` ended a graph.", compiled.graph_break).extended(
+        Field("line_kind", "'exact'", "text", code.LINE_KIND)
     ),
     fact_view(
         "v_op_cost",

@@ -1,5 +1,6 @@
 """Sorts sources into jobs, by the processes that wrote them and when."""
 
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -70,20 +71,38 @@ def job_numbers(captures: Sequence[Seen]) -> list[int]:
             ):
                 jobs.join(first, second, is_one_process=True)
     # Neighbours in time, and in time within a folder: enough to connect a job, however many ranks it has.
-    orders = (order, sorted(order, key=lambda place: captures[place].folder))
+    orders = (order, sorted(order, key=lambda place: (captures[place].folder, captures[place].process.host or "")))
     links = [
         (first, second) for by in orders for at, first in enumerate(by) for second in by[at + 1 : at + _NEIGHBOURS]
     ]
     links = [(first, second) for first, second in links if _may_be_one_job(captures[first], captures[second])]
-    links.sort(
-        key=lambda pair: (captures[pair[0]].folder != captures[pair[1]].folder, _apart(*(captures[p] for p in pair)))
-    )
+    links.sort(key=lambda pair: _distance(captures[pair[0]], captures[pair[1]]))
     for first, second in links:
         jobs.join(first, second)
     numbers: dict[int, int] = {}
     for place in order:
         numbers.setdefault(jobs.of(place), len(numbers))
     return [numbers[jobs.of(place)] for place in range(len(captures))]
+
+
+def _distance(first: Seen, second: Seen) -> tuple[int, ...]:
+    """The nearest captures are joined first. Among those that start together, folders and hosts tell more than time."""
+    shared = len(set(_upwards(first.folder)) & set(_upwards(second.folder)))
+    is_later, hosts_differ = _apart(first, second) > _WITHOUT_RANKS_NS, first.process.host != second.process.host
+    return first.folder != second.folder, is_later, -shared, hosts_differ, _apart(first, second)
+
+
+def may_be_mixed_up(jobs: list[list[Source]]) -> bool:
+    """Whether two jobs of several ranks began together, with nothing but their times to tell their ranks apart."""
+    starts: dict[object, list[tuple[int, int]]] = defaultdict(list)
+    for number, job in enumerate(jobs):
+        captures = [seen for seen in map(seen_in, job) if seen]
+        if len({seen.process.rank for seen in captures}) > 1:
+            place = os.path.commonpath([seen.folder or "." for seen in captures])
+            for seen in captures:
+                starts[place, seen.process.host, seen.process.world_size].append((seen.process.seen_ns, number))
+    neighbours = (pair for alike in starts.values() for pair in pairwise(sorted(alike)))
+    return any(one[1] != other[1] and other[0] - one[0] <= _WITHOUT_RANKS_NS for one, other in neighbours)
 
 
 def _apart(*pair: Seen) -> int:

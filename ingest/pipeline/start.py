@@ -17,7 +17,7 @@ from profdb.ingest.pipeline.belonging import Belonging
 from profdb.ingest.pipeline.fetching import Fetching
 from profdb.ingest.pipeline.finding import Found, on_disk
 from profdb.ingest.pipeline.fingerprints import Fingerprints
-from profdb.ingest.pipeline.jobs import into_jobs
+from profdb.ingest.pipeline.jobs import into_jobs, may_be_mixed_up
 from profdb.ingest.pipeline.ledger import Job, Ledger
 from profdb.ingest.pipeline.report import IngestReport
 from profdb.ingest.pipeline.runner import Ingest, Progress
@@ -68,6 +68,11 @@ class _Start:
         if len(report.runs) > 1:
             note = f"The files are of {len(report.runs)} jobs, and each has its run: {some(report.runs, 6)}."
             report.notes.insert(0, note)
+            if may_be_mixed_up(into_jobs(self.found.sources)):
+                report.warnings.append(
+                    "Several jobs began together in one folder and on one host, so some may have each other's ranks. "
+                    "Give each job a folder, or ingest its files with --run."
+                )
         return report
 
     def _ingests(self, report: IngestReport, progress: Progress | None) -> Iterator[Ingest]:

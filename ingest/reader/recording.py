@@ -96,12 +96,12 @@ class Facts:
     counted_steps: int = 0
     basis: str = "capture"
     """What its counted steps are: `step`, `decode`, `prefill`, the whole `capture`, or a `graph capture`."""
-    trains: bool = False
-    """It may hold a backward pass."""
     own_names: str | None = None
     """Stands for the user's patterns that gave one of its slices a role."""
     timed_as_version: int | None = None
     """The oldest version of the reader that gives this source the same times; by default only the present one."""
+    trains: bool = False
+    """It may hold a backward pass."""
 
 
 class Recording:

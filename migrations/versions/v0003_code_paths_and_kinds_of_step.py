@@ -22,7 +22,7 @@ def upgrade() -> None:
     _refuse_older_writers()
     _add("source", _flag("host_is_named", default=True), _flag("trains", default=False))
     _add("slice", sa.Column("path_id", sa.Integer()))
-    _add("code_path", sa.Column("path_id", sa.Integer()))
+    _add("code_path", *_optional(sa.Integer(), "path_id", "function_is_caller"))
     _add("step", *_optional(INT64, "samples", "tokens", "compile_ns", "cycle"))
     _add("step_breakdown", *_optional(INT64, "cycle"))
     _add("op_step", *_optional(INT64, "nested_ns"))
@@ -40,6 +40,14 @@ def upgrade() -> None:
         *_optional(sa.Text(), "region", "function", "file"),
         sa.Column("line", INT64),
     )
+    _create("compiled_call", *_required(sa.Text(), "graph", "name", "stacks"))
+    _create(
+        "graph_break",
+        *_required(sa.Text(), "function", "file"),
+        sa.Column("line", INT64),
+        *_required(sa.Text(), "reason"),
+    )
+    _create("captured_launch", *_required(sa.Integer(), "graph"), *_required(sa.Text(), "launch"))
     op.execute("UPDATE store_format SET version = 3, oldest_client = 3")
 
 
@@ -102,6 +110,10 @@ def _create(table: str, *columns: sa.Column[Any]) -> None:
         sa.PrimaryKeyConstraint("source_id", "seq", name=f"pk_{table}"),
         sqlite_with_rowid=False,
     )
+
+
+def _required(of_type: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, of_type, nullable=False) for name in names]
 
 
 def _optional(of_type: Any, *names: str) -> list[sa.Column[Any]]:

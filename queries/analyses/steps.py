@@ -10,6 +10,8 @@ from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.meanings.names import collective_in
 from profdb.db.meanings.steps import SERVING, SIZE_COLUMNS
 from profdb.db.tables import details, rollups
+from profdb.db.units import duration
+from profdb.queries.analyses.overhead import unprofiled_step
 from profdb.queries.layout import Layout, Table, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
@@ -82,6 +84,7 @@ class Steps(Tabular):
     averages: list[StepTimes]
     """For each rank and phase, without warm-up and cut-off steps, and over whole cycles."""
     sizes: list[SizeTimes] = field(default_factory=list)
+    unprofiled_step_ns: float | None = None
 
     def layout(self) -> Layout:
         times = [name for name in _TIMES if any(getattr(step, name) for step in self.steps)]
@@ -110,7 +113,8 @@ class Steps(Tabular):
             *(self._by_size(phase, *words) for phase, words in _SIZE_WORDS.items()),
         ]
         none = "steps: it has no marks, and repeats nothing. At ingest, --step-marker says which slices they are"
-        return Layout([], tables, lacking=None if self.steps else none)
+        without = [f"Without the profiler, a step takes {duration(ns)}." for ns in [self.unprofiled_step_ns] if ns]
+        return Layout(without, tables, lacking=None if self.steps else none)
 
     def _by_size(self, phase: str, title: str, heading: str) -> Table:
         def span(row: Mapping[str, Any]) -> str:
@@ -151,7 +155,7 @@ def steps(scope: Scope, unit: str = "ms") -> Steps:
         averages.append(StepTimes(rank, None, "average", source_id=None, phase=phase, **means, **_sizes(alike)))
     told = ("rank", "step", "status", "source_id", "origin", "phase")
     each_step = [StepTimes(**{name: row[name] for name in told}, **times(row), **_sizes([row])) for row in rows]
-    return Steps(unit, each_step, averages, _by_size(steady))
+    return Steps(unit, each_step, averages, _by_size(steady), unprofiled_step(scope))
 
 
 def _sizes(rows: list[Row]) -> dict[str, Any]:

@@ -36,6 +36,8 @@ class Explanation:
     """False if the runs share too little work to tell the machines' speeds. `added_share` is then as measured."""
     is_comparable: bool = True
     """False for two servers under different loads, whose work tells nothing of their code."""
+    is_slower_host: bool = False
+    """The same work lost time only because all that the host does is slower alike."""
 
     @property
     def of_work(self) -> list[Cause]:
@@ -58,10 +60,11 @@ class Explainer:
         }
         self._tree = lru_cache(maxsize=2 * MOST_RANKS)(lambda of: trees.load(connection, of, self._names))
         self._names = Names()
+        self.explain = lru_cache(maxsize=8)(self._explain)
         self._same: set[tuple[str, str]] = set()
         """Digests that differ only in what is no change of work."""
 
-    def explain(self, base_id: int, new_id: int) -> Explanation:
+    def _explain(self, base_id: int, new_id: int) -> Explanation:
         pairs = self.pairs(base_id, new_id)
         if not pairs:
             unlike = Note(
@@ -85,7 +88,14 @@ class Explainer:
         worst = max(found, key=lambda each: each.added_share)
         causes = _over_ranks([cause for each in found for cause in each.causes], len(chosen))
         told = list({headline.code: headline for each in found[::-1] for headline in each.headlines}.values())
-        return Explanation(_best_first(causes), worst.added_share, notes, told, worst.is_priced)
+        return Explanation(
+            _best_first(causes),
+            worst.added_share,
+            notes,
+            told,
+            worst.is_priced,
+            is_slower_host=all(each.is_slower_host for each in found),
+        )
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:
         """Quick where the work is the same, and then empty."""
@@ -104,11 +114,17 @@ class Explainer:
         for found in changed:
             found.follows = next((headline.code for headline, explains in told if explains(found)), None)
         of_work = work.causes(changed, speed)
-        causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *speed.causes())])
+        codes = (each.headline.code for each in told)
+        moves_all = next((code for code in codes if code in headlines.OF_SIZES or not speed.is_priced), None)
+        of_time = [cause if cause.kind == "machine" else replace(cause, follows=moves_all) for cause in speed.causes()]
+        is_host = [cause.kind for cause in of_time if cause.change_ns > 0] == ["machine"] and speed.only_host_moved
+        causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *of_time)])
         left_out = f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."
         notes = [Note("recorded_on_one_side", left_out)] if matching.left_out else []
         share = _net_share(of_work, base.step_ns * speed.factor, new.step_ns)
-        return Explanation(causes, share, notes, [each.headline for each in told], speed.is_priced)
+        return Explanation(
+            causes, share, notes, [each.headline for each in told], speed.is_priced, is_slower_host=is_host
+        )
 
     def _loads_differ(self, base: Work, new: Work) -> bool:
         if base.basis not in SERVING or base.input_tokens or new.input_tokens:

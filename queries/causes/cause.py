@@ -19,6 +19,8 @@ class Place(NamedTuple):
     line: int | None = None
     line_kind: str | None = None
     function_class: str | None = None
+    function_is_caller: bool = False
+    """The function lies outside the module, which has none of its own there."""
     user_function: str | None = None
     user_file: str | None = None
     user_line: int | None = None
@@ -26,22 +28,17 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Place":
-        return cls(*map(row.get, cls._fields))
+        return cls(**{name: row[name] for name in cls._fields if name in row})
 
     def __str__(self) -> str:
         name = ".".join(filter(None, (self.function_class, self.function)))
-        if self.module and self.function_class and not self._is_modules_own():
+        if name and self.module and self.function_is_caller:
             code = f"called by {name}"
         else:
             code = name and name + _where(self.file, self.line, self.line_kind)
         if self.user_function:
             code += f"; from your {self.user_function}{_where(self.user_file, self.user_line, self.line_kind)}"
         return f"{self.module} ({code})" if self.module and code else self.module or code
-
-    def _is_modules_own(self) -> bool:
-        """A module of the framework has no function here, and must not be shown at its caller's line."""
-        own = (self.module or "").rpartition("/")[2].rpartition(" × ")[2]
-        return self.line_kind == "exact" or own.rpartition("_")[0] == self.function_class
 
 
 def _where(file: str | None, line: int | None, line_kind: str | None) -> str:
@@ -114,6 +111,8 @@ class Cause:
     line_kind: str | None = None
     """Whether `line` is where the function is `defined`, or the `exact` one."""
     function_class: str | None = None
+    function_is_caller: bool = False
+    """The function lies outside the module, which has none of its own there."""
     user_function: str | None = None
     user_file: str | None = None
     user_line: int | None = None

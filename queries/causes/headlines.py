@@ -13,6 +13,8 @@ from profdb.queries.causes.work import OF_INPUTS, Found, shifted
 
 _TYPES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "tf32": "TF32"}
 _LEAST_SHIFT = 0.02
+OF_SIZES = ("kv_cache", "sequence_length", "batch_size", "accumulation")
+"""With these, all times change, also where no change of work can be told."""
 Follows = Callable[[Found], bool]
 
 
@@ -30,8 +32,9 @@ def of_work(base: Tree, new: Tree, names: Names) -> list[Told]:
 def of_setups(base: Mapping[str, str], new: Mapping[str, str]) -> list[Headline]:
     changed = [key for key in sorted(base.keys() & new.keys()) if base[key] != new[key]]
     devices = [Headline("device", f"{base[key]} → {new[key]}") for key in changed if key == "device"]
-    versions = [key for key in changed if key.startswith("version.")]
-    return devices + [Headline("library", f"{key.partition('.')[2]} {base[key]} → {new[key]}") for key in versions]
+    codes = {"version": "library", "flag": "setting", "env": "setting"}
+    told = [(codes.get(key.partition(".")[0]), f"{key.partition('.')[2]} {base[key]} → {new[key]}") for key in changed]
+    return devices + [Headline(code, text) for code, text in told if code]
 
 
 def _recompilation(base: Tree, new: Tree, names: Names) -> Iterator[Told]:
@@ -52,12 +55,9 @@ def _compiled(base: Tree, new: Tree, names: Names) -> Iterator[Told]:
     def explains(found: Found) -> bool:
         """Eager work that went, and the compiled work that took its place."""
         eager, compiled = (found.base, found.new) if is_compiled else (found.new, found.base)
-        return (
-            bool(eager)
-            or any(is_region(inner) for node in compiled for inner in walk(node))
-            or found.is_inside(is_region)
-            or found.node.phase == "backward"
-        )
+        if eager or found.node.phase == "backward" or names.means("compiled_upkeep", found.node.name):
+            return True
+        return found.is_inside(is_region) or any(is_region(inner) for node in compiled for inner in walk(node))
 
     yield Told(Headline("compiled", f"torch.compile is {'on' if is_compiled else 'off'}"), explains)
 
@@ -82,7 +82,7 @@ def _recomputed(tree: Tree) -> Counter[str]:
     """How many modules of each class run again. A module whose parts all do stands for them."""
     again = [node for node in walk(tree.root) if node.phase == "recompute"]
     modules = {node.place.module for node in again if node.kind == "module" and node.place.module}
-    outermost = {module for module in modules if module.rpartition("/")[0] not in modules}
+    outermost = {module for module in modules if not any(module.startswith(f"{other}/") for other in modules)}
     parents = {module: module.rpartition("/")[0] for module in outermost}
     classes = Counter(parent for parent, _ in {(parent, _class_of(module)) for module, parent in parents.items()})
     shown = {parent if parent and classes[parent] > 1 else module for module, parent in parents.items()}
@@ -98,7 +98,9 @@ def _precision(base: Tree, new: Tree, names: Names) -> Iterator[Told]:
         return
 
     def explains(found: Found) -> bool:
-        return found.change.what in ("types", "kernel") or names.means("cast", found.node.name)
+        """Autocast also changes what an operator calls."""
+        is_within = found.is_inside(lambda node: node.kind == "operator")
+        return is_within or found.change.what in ("types", "kernel") or names.means("cast", found.node.name)
 
     before, after = (_TYPES.get(name, name) for name in (base.matrix_type, new.matrix_type))
     yield Told(Headline("precision", f"matrix operators went from {before} to {after}"), explains)

@@ -5,7 +5,7 @@ Paths match by their frames, from the root down. A frame that only one side has 
     base    train › Net_0 › Block_0 › aten::mm
     new     train › Task_0 › Net_0 › Layer_0 › aten::mm
 
-`Task_0` holds the operators that the base has beside it, so it is only a wrapper, and `Net_0` matches `Net_0`.
+`Task_0` holds the module that the base has in its place, so it is only a wrapper, and `Net_0` matches `Net_0`.
 `Layer_0` does what `Block_0` did, so it was renamed. A module whose operators the other side lacks is new.
 """
 
@@ -83,8 +83,10 @@ class Matching:
             # A function or a range that one side lacks may be the same work under another name.
             opening = {key for key in lone if key[0] in ("function", "annotation")}
             if not opening and any(key[0] == "module" for key in lone):
-                self._match_renamed(old, new)
-                opening = self._wrappers(old, new) | self._wrappers(new, old)
+                opening = _wrappers(old, new) or _wrappers(new, old)
+                if not opening:
+                    self._match_renamed(old, new)
+                    opening = self._regrouped(old, new) | self._regrouped(new, old)
             if not opening:
                 break
             old, new = (grouped(self._shown(_opened(side, opening)), _key) for side in (old, new))
@@ -100,12 +102,11 @@ class Matching:
             for other in [other for other in new if other[0] == "module" and other not in old]:
                 before, after = self._operators(old[key]), self._operators(new[other])
                 is_alike = (before & after).total() >= _RENAMED * max(before.total(), after.total(), 1)
-                wraps = _holds(new[other], key) or _holds(old[key], other)
-                if is_alike and len(old[key]) == len(new[other]) and not wraps:
+                if is_alike and len(old[key]) == len(new[other]):
                     old[other] = old.pop(key)
                     break
 
-    def _wrappers(self, side: _Side, other: _Side) -> set[_Key]:
+    def _regrouped(self, side: _Side, other: _Side) -> set[_Key]:
         """The modules that only this side has, and whose operators the other side has in another place."""
         lone = [key for key in side if key[0] == "module" and key not in other]
         if not lone:
@@ -115,8 +116,7 @@ class Matching:
         found = set()
         for key in lone:
             own = self._operators(side[key])
-            shared = (own & elsewhere).total()
-            if not own or any(_holds(side[key], of) for of in other.keys() - side.keys()) or 2 * shared > own.total():
+            if not own or 2 * (own & elsewhere).total() > own.total():
                 found.add(key)
         return found
 
@@ -162,8 +162,11 @@ def _is_work(node: Node) -> bool:
     return node.kind in ("operator", "kernel")
 
 
-def _holds(nodes: list[Node], key: _Key) -> bool:
-    return key[0] == "module" and any(_key(inner) == key for node in nodes for inner in walk(node, _is_work))
+def _wrappers(side: _Side, other: _Side) -> set[_Key]:
+    """The modules that only this side has, and that hold one which the other side has in their place."""
+    wanted = {key for key in other if key[0] == "module" and key not in side}
+    lone = (key for key in side if key[0] == "module" and key not in other)
+    return {key for key in lone if any(_key(of) in wanted for node in side[key] for of in walk(node, _is_work))}
 
 
 def _key(node: Node) -> _Key:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import log, sqrt
 from typing import NamedTuple
 
@@ -157,11 +158,23 @@ class Speed:
         error = sum(sqrt(max(left.variance, 0)) for left in some)
         return change > _DEVIATIONS * sqrt(error**2 + sum(left.noise_ns for left in some) ** 2)
 
-    def _machine(self, explained_ns: float) -> Iterator[Cause]:
-        same, has_device = list(self._own.values()), self._matching.has_device
+    @cached_property
+    def _moved_ns(self) -> tuple[float, float]:
+        """How much longer the same work takes on the host, as far as a device waits for that, and on the device."""
+        same = list(self._own.values())
         host = sum(n.host_ns - b.host_ns for b, n in same if b.kind != "sync")
-        device = sum(n.device_ns - b.device_ns for b, n in same if not b.role)
-        host = _between(sum(n.idle_ns - b.idle_ns for b, n in same), host) if has_device else host
+        if self._matching.has_device:
+            host = _between(sum(n.idle_ns - b.idle_ns for b, n in same), host)
+        return host, sum(n.device_ns - b.device_ns for b, n in same if not b.role)
+
+    @property
+    def only_host_moved(self) -> bool:
+        """The device's own work kept its speed."""
+        host, device = self._moved_ns
+        return abs(device) < min(abs(host), _OF_STEP * self._step_ns)
+
+    def _machine(self, explained_ns: float) -> Iterator[Cause]:
+        host, device = self._moved_ns
         drift, change = self._device if abs(device) > abs(host) else self._host, host + device - explained_ns
         if drift.is_alike and abs(change) >= max(_LEAST_DRIFT * self._step_ns, 1) and (drift.factor - 1) * change > 0:
             base, new = self._matching.base.work, self._matching.new.work

@@ -143,14 +143,20 @@ def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
     }
 
     @cache
-    def place(module: int | None, function: int, users: int) -> Place:
-        found = functions.get(function, Place())._replace(module=modules.get(module))
+    def place(module: int | None, function: int, users: int, is_caller: int | None) -> Place:
+        found = functions.get(function, Place())._replace(
+            module=modules.get(module), function_is_caller=bool(is_caller)
+        )
         if function not in installed or not (own := functions.get(users)):
             return found
         name = ".".join(filter(None, (own.function_class, own.function)))
         return found._replace(user_function=name, user_file=own.file, user_line=own.line)
 
-    query = sa.select(*_PATH[("id", "parent_id", "frame_id", "module_id", "function_id", "input_set_id", *_FIGURES)])
+    query = sa.select(
+        *_PATH[
+            ("id", "parent_id", "frame_id", "module_id", "function_id", "function_is_caller", "input_set_id", *_FIGURES)
+        ]
+    )
     paths = connection.execute(
         query.where(_PATH.source_id == work.source_id, _PATH.work_id == work.id).order_by(_PATH.id)
     ).all()
@@ -160,7 +166,7 @@ def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
 
     below: dict[int | None, list[Node]] = {}
     kinds = {"shapes"} if inputs else set()
-    for number, parent, frame, module, function, input_set, *figures in reversed(paths):
+    for number, parent, frame, module, function, is_caller, input_set, *figures in reversed(paths):
         calls, calls_off, elements, elements_off, input_hash, host, host_off, device, device_off, idle, drained = (
             figures
         )
@@ -170,7 +176,7 @@ def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
         kind, (shapes, types) = frames[frame][0], inputs.get(input_set, nothing)
         node = Node(
             *frames[frame],
-            place(module, function, users_functions[number]),
+            place(module, function, users_functions[number], is_caller),
             Spread(calls, calls_off**2),
             Spread(elements, elements_off**2),
             input_hash,

@@ -10,7 +10,7 @@ import numpy as np
 from profdb.queries.causes.cause import Cause, Place, WorkChange
 from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, outermost_work, pattern
 from profdb.queries.causes.speed import Speed
-from profdb.queries.causes.trees import Node, Spread
+from profdb.queries.causes.trees import Node, Spread, walk
 from profdb.queries.scope import grouped
 from profdb.queries.trends import statistics
 
@@ -162,8 +162,10 @@ def _apart(base: frozenset[str], new: frozenset[str]) -> tuple[str, str]:
 
 def _own_place(node: Node) -> Place:
     """A module's is its `forward`, if that is the user's."""
-    inner = (child.place for child in node.children if (child.kind, child.name) == ("function", "forward"))
-    return next(inner, node.place) if node.kind == "module" else node.place
+    if node.kind != "module":
+        return node.place
+    inner = (each.place for each in walk(node, lambda of: of is not node and of.kind != "function"))
+    return next((place for place in inner if place.function_class and not place.function_is_caller), node.place)
 
 
 def _gathered(module: Pair, found: list[Found]) -> list[Found]:

@@ -62,7 +62,7 @@ class Baseline:
         self._level, self.failing = [first], []
 
     def _adds_work(self, sample: Sample) -> bool:
-        return any(gate.failed for gate in self._judge.work(self._level[-1], sample))
+        return any(gate.failed for gate in self._judge.work(self._level[-1], sample, usual(self.runs)))
 
     def _fails(self, sample: Sample) -> bool:
         if not self._level:

@@ -159,7 +159,7 @@ def _named(connection: sa.Connection, sample: Sample, base: RunRef, limits: Thre
 
 def _verdict(connection: sa.Connection, sample: Sample, against: _Against, limits: Thresholds) -> Check:
     judge, baseline, this = against.judge, usual(against.runs), sample.run
-    of_work = judge.work(against.runs[-1], sample) if baseline else []
+    of_work = judge.work(against.runs[-1], sample, baseline) if baseline else []
     adds_work = any(gate.failed for gate in of_work)
     if against.lacking and not adds_work:
         raise _InconclusiveError(against.lacking)

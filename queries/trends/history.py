@@ -153,9 +153,9 @@ def history(
     elif module:
         metric, values = of_module(connection, selected, module)
     else:
-        newest_first = [ids[run.run] for run in listed[::-1]]
-        values = _metric(connection, selected, metric or "step_ns", newest_first)
-        if not (metric or values) and (values := _metric(connection, selected, "busy_ns", newest_first)):
+        oldest_first = [ids[run.run] for run in listed]
+        values = _metric(connection, selected, metric or "step_ns", oldest_first)
+        if not (metric or values) and (values := _metric(connection, selected, "busy_ns", oldest_first)):
             metric = "busy_ns"
         metric = metric or "step_ns"
         values = values or {ids[r.run]: r.metrics[metric] for r in listed if metric in r.metrics}
@@ -200,7 +200,7 @@ def _work_changes(
     for run, run_id in (entry for entry in runs if entry[1] in explainer.works):
         setup, branch = known[run_id], run.branch or trunk
         likenesses = (
-            frozenset(item for item in setup.items() if not item[0].startswith("version.")),
+            frozenset(setups.likeness(setup).items()),
             (setup.get(setups.METHOD), setup.get(setups.STEPS)),
         )
         candidates = (latest.get((of, likeness)) for of in (branch, trunk) for likeness in likenesses)
@@ -213,10 +213,9 @@ def _work_changes(
     return found
 
 
-def _metric(connection: sa.Connection, ids: RunIds, metric: str, newest_first: list[int]) -> dict[int, float]:
+def _metric(connection: sa.Connection, ids: RunIds, metric: str, oldest_first: list[int]) -> dict[int, float]:
     if metric == "step_ns":
-        known = speeds(connection, ids)
-        return step_times(known, next((run_id for run_id in newest_first if run_id in known), -1))
+        return step_times(speeds(connection, ids), oldest_first)
     if unit := _PER_UNIT.get(metric):
         return {run_id: of.step_ns / size for run_id, of in speeds(connection, ids).items() if (size := of.size(unit))}
     return measures.measure(connection, ids, metric) if metric in BUILT_IN else {}
@@ -291,7 +290,7 @@ def like_runs(
 def run_noise(connection: sa.Connection, run: Run) -> float:
     """The part by which runs like this one differ from each other."""
     ids = [run_id for _, run_id in like_runs(connection, run, _RUNS_FOR_NOISE, earlier=False)]
-    known = step_times(speeds(connection, ids), ids[-1]) if ids else {}
+    known = step_times(speeds(connection, ids), ids)
     times = [known[run_id] for run_id in ids if run_id in known]
     return (
         statistics.noise(times) / float(np.median(times))

@@ -1,6 +1,6 @@
 """One run against some earlier ones: its step, its operators, its added work, its memory and its metrics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from profdb.queries.analyses import memory
 from profdb.queries.causes import Explainer
 from profdb.queries.runs import Run, RunRef
 from profdb.queries.scope import Scope, percent
-from profdb.queries.trends import history, series, statistics
+from profdb.queries.trends import history, series, setups, statistics
 from profdb.queries.trends.profile import Key
 from profdb.queries.trends.speeds import speeds
 from profdb.queries.trends.statistics import Floats, Moments
@@ -51,6 +51,17 @@ class Judge:
         self._peak = cache(self._find_peak)
 
     def step(self, baseline: list[Sample], sample: Sample, relative_error: float | None) -> Gate:
+        gate = self._timed(baseline, sample, relative_error)
+        return replace(gate, failed=gate.failed and not self.blames_host(baseline[-1], sample))
+
+    def blames_host(self, last: Sample, sample: Sample) -> bool:
+        """Hosts differ, as devices of one model do not. But a new library or setting may slow all code alike."""
+        if not self.explainer.explain(last.id, sample.id).is_slower_host:
+            return False
+        known = setups.setups(self._connection, [last.id, sample.id])
+        return known[last.id] == known[sample.id]
+
+    def _timed(self, baseline: list[Sample], sample: Sample, relative_error: float | None) -> Gate:
         earlier, step_ns = np.array([[other.step_ns for other in baseline]]), sample.step_ns
         usual = float(earlier.mean())
         failed = step_ns - usual > usual * self._limits.step_percent / 100 and bool(
@@ -77,6 +88,8 @@ class Judge:
         # Where work was replaced or resized, one operator's time says nothing by itself.
         why = self.explainer.changed_work(baseline[-1].id, sample.id)
         fails &= why.is_comparable and not why.headlines and all(cause.change_ns >= 0 for cause in why.of_work)
+        if fails.any() and self.shows_in(step):
+            fails &= not self.blames_host(baseline[-1], sample)
         gates = []
         for row in np.argsort(-added, kind="stable")[:_OPERATORS_SHOWN].tolist():
             if added[row] > 0:
@@ -85,29 +98,27 @@ class Judge:
                 gates.append(Gate(kind, name, base, float(now[row]), percent(float(added[row]), base), failed))
         return gates
 
-    def work(self, last: Sample, sample: Sample) -> list[Gate]:
-        """Work is counted and not timed, so one earlier run is enough, however noisy."""
+    def work(self, last: Sample, sample: Sample, baseline: list[Sample]) -> list[Gate]:
+        """Work is counted and not timed, so the last run is enough, however noisy. Else the baseline's times decide."""
         found = self.explainer.changed_work(last.id, sample.id)
         if not found.of_work:
             return []
         share = (1 + found.added_share) * sample.scale / last.scale - 1
         failed = share > self._limits.step_percent / 100
         if failed and not found.is_priced:
-            error = self.error_between(last, sample)
-            failed = not np.isnan(error) and self.step([last], sample, error).failed
+            times = [other.step_ns for other in baseline]
+            error = self.error_between(last, sample, float(np.std(times, ddof=1) / np.mean(times)) if times[1:] else 0)
+            failed = not np.isnan(error) and self._timed(baseline, sample, error).failed
         name = "step with the changed work"
         return [Gate("work", name, last.step_ns, last.step_ns * (1 + share), 100 * share, failed)]
 
-    def error_between(self, base: Sample, sample: Sample) -> float:
-        """Of the difference of two runs, as a part of the first: the history's noise, and their own. NaN if unknown."""
+    def error_between(self, base: Sample, sample: Sample, least_noise: float = 0) -> float:
+        """Of the ratio of two runs' steps: the history's noise, and their own. NaN if unknown."""
         known = speeds(self._connection, [base.id, sample.id])
         scaled = [known[of.id].at_load_of(known[sample.id]) or known[of.id] for of in (base, sample)]
-        old, new = (
-            Moments.of(speed.usual[None] * of.step_ns / speed.step_ns)
-            for speed, of in zip(scaled, (base, sample), strict=True)
-        )
-        noise = history.run_noise(self._connection, base.run)
-        return float(statistics.welch(old, new, noise).error[0]) / base.step_ns
+        old, new = (Moments.of(speed.usual[None] / speed.step_ns) for speed in scaled)
+        noise = max(history.run_noise(self._connection, base.run), least_noise)
+        return float(statistics.welch(old, new, noise).error[0])
 
     def memory(self, baseline: list[Sample], sample: Sample) -> list[Gate]:
         if self._limits.memory_percent is None:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from profdb.db.tables import details, efficiency, rollups, runs
 from profdb.db.views import VIEWS
 from profdb.queries.analyses.collectives import MOST_CALLS, bus_bandwidth, some_steps
+from profdb.queries.analyses.overhead import UNPROFILED, unprofiled_steps
 from profdb.queries.analyses.roofline import utilizations
 from profdb.queries.rows import records
 from profdb.queries.runs import RunRef
@@ -17,7 +18,7 @@ RunIds = list[int] | sa.Select[tuple[int]]
 OF_SPLIT = ("compute_ns", "exposed_communication_ns", "input_wait_ns", "idle_ns")
 OF_IDLE = ("idle_input_ns", "idle_host_ns", "idle_queued_ns", "idle_compile_ns")
 OF_EFFICIENCY = (*OF_IDLE, "flop_utilization_percent", "bus_bytes_per_s")
-NAMES = (*OF_SPLIT, "busy_ns", "peak_memory_bytes", *OF_EFFICIENCY)
+NAMES = (*OF_SPLIT, "busy_ns", UNPROFILED, "peak_memory_bytes", *OF_EFFICIENCY)
 
 
 def measure(connection: sa.Connection, ids: RunIds, name: str) -> dict[int, float]:
@@ -26,6 +27,8 @@ def measure(connection: sa.Connection, ids: RunIds, name: str) -> dict[int, floa
         return _idle(connection, ids, name.split("_")[1])
     if name == "flop_utilization_percent":
         return utilizations(connection, ids)
+    if name == UNPROFILED:
+        return unprofiled_steps(connection, ids)
     if name == "bus_bytes_per_s":
         return _bandwidths(connection, ids)
     if name == "peak_memory_bytes":

@@ -4,6 +4,8 @@ from profdb.queries.causes import Explanation
 from profdb.queries.trends.judging import Gate
 from profdb.queries.trends.thresholds import Thresholds
 
+_NOISY = "The times are too noisy to judge that"
+
 
 def in_words(
     baseline: str,
@@ -23,20 +25,22 @@ def in_words(
     sentences = [said + f" ({', '.join(others)})" * bool(others) + "."]
 
     is_judged_by_work = has_work and why.is_comparable and (why.is_priced or not work)
+    is_alike = any(cause.kind == "machine" and cause.change_ns > 0 for cause in why.causes)
     if not step.failed and (step.change_percent or 0) > limits.step_percent:
-        rests = ", so the verdict rests on the work" * is_judged_by_work
-        sentences.append(f"The times are too noisy to judge that{rests}.")
+        doubt = "All code is slower alike, which is the machine's doing" if why.is_slower_host else _NOISY
+        sentences.append(doubt + ", so the verdict rests on the work" * is_judged_by_work + ".")
+    elif step.failed and is_alike and not work:
+        sentences.append("All of it is slower alike, so look at the machine and its libraries first.")
     if work:
         sentences.append(_of_work(work, why))
     elif is_judged_by_work:
-        is_alike = any(cause.kind == "machine" for cause in why.causes)
-        sentences.append("The work is the same" + ", and all of it moved alike, as on another machine" * is_alike + ".")
+        sentences.append("The work is the same.")
     return " ".join(sentences)
 
 
 def _of_work(work: Gate, why: Explanation) -> str:
     if not why.is_priced:
-        return "Most of the work changed, so the measured times decide."
+        return "The runs share too little work to price the change, so it is judged by its measured time."
     share = work.change_percent or 0
     if share < 0:
         return f"The changed work saves {-share:.1f}% of a step."

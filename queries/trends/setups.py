@@ -12,6 +12,9 @@ _HARMLESS = ("profiler.schedule.", "profiler.export_type", "profiler.data_simpli
 
 _PHASES = ("prefill", "decode")
 
+_ONLY_TOLD = ("version.", "flag.", "env.")
+"""A change in these is worth telling, and leaves runs comparable."""
+
 Setup = dict[str, str]
 METHOD, STEPS = "method", "steps"
 METHOD_ADVICE = "`profdb db rebuild`, or else `profdb ingest --force`, brings older runs to today's method."
@@ -25,7 +28,6 @@ class Difference:
 
 
 def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, Setup]:
-    """Versions have keys that start with `version.`. They are worth telling, and leave runs comparable."""
     loaded = (_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")))
     values: dict[int, dict[str, set[str]]] = {}
     sizes = sa.select(_SOURCE.run_id, sa.func.max(_SOURCE.world_size), sa.func.count(_SOURCE.rank.distinct()))
@@ -37,14 +39,14 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
         _SOURCE.device_model.is_not(None)
     )
     stated = sa.select(_SOURCE.run_id, _SETTING.key, _SETTING.value).join_from(runs.source, runs.setting)
-    stated = stated.where(sa.or_(_SETTING.key.startswith("profiler."), _SETTING.key.startswith("version.")))
+    stated = stated.where(sa.or_(*map(_SETTING.key.startswith, ("profiler.", *_ONLY_TOLD))))
     phases = sa.select(_SOURCE.run_id, sa.literal(STEPS), _SOURCE.basis).where(
         _SOURCE.basis.in_(_PHASES), _SOURCE.counts
     )
     for query in (models, stated, phases):
         for run_id, key, value in connection.execute(query.where(*loaded).distinct()):
             # A setting that is off equals one that is not stated.
-            if not key.startswith(_HARMLESS) and value not in ("0", "false"):
+            if not key.startswith(_HARMLESS) and (value not in ("0", "false") or key.startswith("env.")):
                 values[run_id].setdefault(key, set()).add(value)
     return {run_id: {key: ", ".join(sorted(v)) for key, v in found.items()} for run_id, found in values.items()}
 
@@ -79,4 +81,9 @@ def differences(
 
 
 def unlike(base: Setup, new: Setup) -> list[Difference]:
-    return [difference for difference in differences(base, new) if not difference.what.startswith("version.")]
+    return differences(likeness(base), likeness(new))
+
+
+def likeness(setup: Setup) -> Setup:
+    """The part in which comparable runs agree."""
+    return {key: value for key, value in setup.items() if not key.startswith(_ONLY_TOLD)}

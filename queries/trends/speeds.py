@@ -32,6 +32,7 @@ class Speed:
     """NaN where that is not known."""
     loads: Floats | None
     """The sizes of a server's steps, which its clients choose."""
+    phase: str | None
 
     @property
     def usual(self) -> Floats:
@@ -74,18 +75,21 @@ def speeds(connection: sa.Connection, ids: RunIds, phase: str | None = None) -> 
     load = sa.case(*((is_served & (_STEP.phase == of), _STEP[column]) for of, column in SIZE_COLUMNS.items()))
     figures = map(average, (_STEP.time_ns, sa.func.coalesce(_STEP.compile_ns, 0), _STEP.samples, _STEP.tokens, load))
     chosen = _STEP.steady & (_STEP.phase == phase) if phase else is_counted(rollups.step)
-    query = sa.select(SOURCE.run_id, *figures).join_from(runs.source, rollups.step)
+    query = sa.select(SOURCE.run_id, sa.func.min(_STEP.phase), *figures).join_from(runs.source, rollups.step)
     query = query.where(SOURCE.run_id.in_(ids), chosen, _STEP.time_ns >= 0)
     rows = connection.execute(query.group_by(SOURCE.run_id, sa.func.coalesce(_STEP.cycle, _STEP.step)))
     found = {}
     for run_id, own in grouped(map(tuple, rows), lambda row: row[0]).items():
-        _, times, compiling, samples, tokens, loads = np.array(own, np.float64).T
+        times, compiling, samples, tokens, loads = np.array([row[2:] for row in own], np.float64).T
         rest = np.maximum(times - compiling, 0)
-        found[run_id] = Speed(rest, float((times - rest).mean()), samples, tokens, loads if (loads > 0).all() else None)
+        found[run_id] = Speed(
+            rest, float((times - rest).mean()), samples, tokens, loads if (loads > 0).all() else None, own[0][1]
+        )
     return found
 
 
-def step_times(known: dict[int, Speed], like: int) -> dict[int, float]:
-    """Each run's typical step. A server's is at the load of the run `like`, and is left out if that cannot be told."""
-    scaled = {run_id: speed.at_load_of(known.get(like, speed)) for run_id, speed in known.items()}
+def step_times(known: dict[int, Speed], oldest_first: list[int]) -> dict[int, float]:
+    """Each run's typical step. A server's is at the load of the newest, and is left out if that cannot be told."""
+    newest = {known[run_id].phase: known[run_id] for run_id in oldest_first if run_id in known}
+    scaled = {run_id: speed.at_load_of(newest.get(speed.phase, speed)) for run_id, speed in known.items()}
     return {run_id: speed.step_ns for run_id, speed in scaled.items() if speed}

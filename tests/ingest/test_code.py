@@ -106,7 +106,7 @@ def test_a_stack_in_an_operators_arguments_names_the_function(lite, tmp_path):
     stack = "torch/nn/functional.py(9): linear;net.py(31): forward;run.py(4): <module>"
     lite.ingest(trace(tmp_path / "t.json", [span("aten::mm", 0, 5, **{"Call stack": stack})]))
     assert rows(lite, "select function, file, line from v_code_path where kind = 'operator'") == [
-        ("forward", "net.py", None)
+        ("forward", "net.py", 31)
     ]
 
 

@@ -37,8 +37,8 @@ def test_added_calls_are_named_once_at_their_place(db, tmp_path):
     db.prune(keep_last=0)
     found = db.compare("a", "b")
     assert [cause.kind for cause in found.causes] == ["work", "machine"]
-    assert found.causes[0].lines(found.commit_sha) == [
-        "+600 µs a step since commit 3fa2c10, in Net_0/Block_1 (forward, defined at model.py:20):",
+    assert found.causes[0].lines(found.commits) == [
+        "+600 µs a step from commits 0000000..3fa2c10, in Net_0/Block_1 (Block.forward, defined at model.py:20):",
         "aten::contiguous, 0 → 4 calls a step",
     ]
     assert found.causes[1].change_percent == pytest.approx(50)
@@ -154,7 +154,7 @@ def test_added_work_fails_however_noisy_the_step_and_history_finds_it(db, tmp_pa
     found = nights.run("bad", 0.75, **ADDED)
     assert (found.verdict, found.gates[0].failed, found.gates[-1].kind) == ("regression", False, "work")
     text = reports.check_markdown(found)
-    assert all(part in text for part in ("bad", "small", "Block&#95;1", "model.py:20", "1 → 2 calls"))
+    assert all(part in text for part in ("bad", "small", "Block_1", "model.py:20", "1 → 2 calls"))
     nights.run("next", 1.4, **ADDED)
     changes = [(c.first_run, c.last_commit, c.first_commit, c.causes[0].module) for c in db.history("w").work_changes]
     assert changes == [("n5", "c4", "small", "Net_0/Block_1"), ("n6", "small", "bad", "Net_0/Block_1")]

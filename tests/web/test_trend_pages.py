@@ -35,13 +35,13 @@ def test_long_names_show_where_they_differ(browse, lite, tmp_path):
         expect(page.locator("[data-table=changes]")).to_contain_text(tile)
 
 
-def test_runs_without_steps_are_compared_and_followed_by_their_operators(browse, lite, tmp_path):
+def test_runs_without_steps_are_compared_and_followed_by_their_busy_time(browse, lite, tmp_path):
     for n in range(2):
         lite.ingest(
             trace(tmp_path / f"r{n}.json", [span("aten::mm", 0, 100 + 50 * n), span("aten::add", 200, 5)]), workload="w"
         )
     (page := browse(lite)).goto("/history?workload=w")
-    assert values(page, "trend") == ["r0: 100 µs", "r1: 150 µs"]
+    assert values(page, "trend") == ["r0: 105 µs", "r1: 155 µs"]
     page.locator("[data-table=newest_operators]").get_by_text("aten::add").click()
     expect(page.locator("#trend [data-words]").first).to_have_attribute("data-words", "r0: 5.00 µs")
     page.goto("/compare?base=r0&new=r1")

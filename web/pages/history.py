@@ -17,6 +17,7 @@ router = APIRouter()
 
 _METRICS = {
     "step_ns": "step time",
+    "unprofiled_step_ns": "step time without the profiler",
     "per_sample_ns": "time per sample",
     "per_token_ns": "time per token",
     "busy_ns": "busy time",

@@ -5,6 +5,7 @@ from typing import Any
 
 from profdb.db.meanings.kinds import kind_of
 from profdb.ingest.reader.chrome.events import id_text
+from profdb.ingest.reader.chrome.job import apply_job
 from profdb.ingest.reader.marks import mark_step
 from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.reader.text import flatten
@@ -45,6 +46,8 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
         recording.settings.setdefault("profiler.record_shapes", "1")
     if has_memory:
         recording.settings.setdefault("profiler.profile_memory", "1")
+    if "profdb_job" in header:
+        apply_job(recording, header["profdb_job"])
 
 
 def exported_sources(header: dict[str, Any]) -> list[dict[str, Any]]:

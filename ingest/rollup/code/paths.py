@@ -38,6 +38,8 @@ class Path:
     operator: int = -1
     """The path of the outermost operator within that function or module."""
     in_autograd: bool = False
+    function_is_caller: bool = False
+    """Its function lies outside its module, and calls that."""
     is_wrapper: bool = False
     """A library's function that only leads to other frames. Its time belongs to its parent."""
 
@@ -106,6 +108,7 @@ class Paths:
         parent = self.all[above]
         path = Path(above, frame, phase, parent.depth + 1, parent.module, False, parent.function, parent.operator)
         path.in_autograd = parent.in_autograd or autograd == Autograd.BEGINS_BACKWARD
+        path.function_is_caller = frame.kind != "function" and (frame.kind == "module" or parent.function_is_caller)
         if frame.kind == "function":
             if self._has_modules and parent.module >= 0 and self._names.means("module_method", frame.name):
                 module = self.modules[parent.module]

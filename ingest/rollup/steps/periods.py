@@ -109,7 +109,9 @@ def are_even(edges: Ints) -> bool:
     """Steps take about equally long, but for a few slow ones. Repeats that take next to no time are something else."""
     lengths = np.diff(edges)
     usual = np.median(lengths)
-    return bool(np.mean(lengths < usual / 20) <= 0.1 and np.mean((lengths > usual / 3) & (lengths < 3 * usual)) >= 0.5)
+    return bool(
+        np.mean(lengths < usual / 20) <= 0.1 and np.mean((lengths > usual / 3) & (lengths < 3 * usual)) >= 2 / 3
+    )
 
 
 def _holding(moments: Ints, edges: Ints) -> Mask:

@@ -86,7 +86,8 @@ def _in_generate(catalog: Catalog, tree: Tree, inputs: ModelInputs) -> Served | 
     at[np.r_[lookups.start_ns, FOREVER][at] >= calls.end_ns] = len(lookups)
     samples, tokens = np.r_[lookups.samples, NULL][at], np.r_[lookups.tokens, NULL][at]
     batches = Batches(calls.start_ns, samples, tokens, tokens)
-    is_prefill = np.r_[True, request[1:] != request[:-1]]
+    # The capture may begin in the middle of a request.
+    is_prefill = np.r_[samples[0] == NULL or tokens[0] > samples[0], request[1:] != request[:-1]]
     return _generated(batches, calls.end_ns, is_prefill, "the model's calls in generate()")
 
 

@@ -96,6 +96,7 @@ def _write_frames(recording: Recording, catalog: Catalog, paths: Paths, numbers:
         columns["frame_id"].append(frame_id(path.frame, PHASES[phase]))
         columns["module_id"].append(NULL if path.module < 0 else path.module)
         columns["function_id"].append(frame_id(path.function, "other") if path.function else NULL)
+        columns["function_is_caller"].append(path.function_is_caller)
         columns["operator_id"].append(frame_id(operator.frame, operator.phase) if operator else NULL)
     return {name: np.array(values, np.int64) for name, values in columns.items()}
 

@@ -85,7 +85,8 @@ class InCode:
         return self._place(FRAME.c.phase == "input") if cause == "input" else None
 
     def _place(self, where: Clause) -> str | None:
-        rows = self._steady.paths(code.module.c.module, *FUNCTION_COLUMNS, where=where) if self._steady.works else []
+        keys = (code.module.c.module, code.code_path.c.function_is_caller, *FUNCTION_COLUMNS)
+        rows = self._steady.paths(*keys, where=where) if self._steady.works else []
         functions = grouped(rows, lambda row: Place.of(row)._replace(module=None))
         if not functions:
             return None

@@ -12,11 +12,12 @@ from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator
 from profdb.queries.analyses.collectives import collectives
 from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.findings.compiling import compile_times
+from profdb.queries.analyses.overhead import unprofiled_step
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
 # The part of a step from which each finding is worth a line.
 _INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.20, 0.60, 0.01
-_COPIES = 0.20
+_COPIES, _OVERHEAD = 0.20, 0.10
 
 
 class StepTime:
@@ -158,7 +159,7 @@ class StepTime:
                 "The device is idle",
                 ranks,
                 f"On {named_ranks(ranks)} nothing runs for {duration(idle)} of {self._unit}, "
-                f"apart from any wait for input{' or the compiler' * bool(compiling)}.",
+                f"apart from any wait for input{' or the compiler' * bool(compiling)}.{self._profilers_part(idle)}",
                 "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
                 "operators, or graphs. `profdb idle` names the culprits.",
                 idle,
@@ -169,11 +170,19 @@ class StepTime:
                 "Much of the time passes outside operators",
                 ranks,
                 f"No device work was recorded, and on {named_ranks(ranks)} no operator runs for {duration(idle)} of "
-                f"{self._unit}.",
+                f"{self._unit}.{self._profilers_part(idle)}",
                 "That is Python code, sleeping or waiting; `profdb breakdown` lists the host's self time. If the job "
                 "has a device, add it to the profiler's activities.",
                 idle,
             )
+
+    def _profilers_part(self, idle_ns: float) -> str:
+        """Recording stacks and shapes slows the host, and not the device."""
+        without = unprofiled_step(self._scope) if self._scope.phase != "prefill" else None
+        if not without or not self.whole_ns or self.whole_ns - without < _OVERHEAD * self.whole_ns:
+            return ""
+        own = duration(min(self.whole_ns - without, idle_ns))
+        return f" About {own} of that is the profiler: without it, a step takes {duration(without)}."
 
     def _operators(self) -> Iterator[Finding]:
         host, _, kernels = operator_times(self._scope)

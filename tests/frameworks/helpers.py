@@ -1,12 +1,10 @@
-"""Real PyTorch and TensorFlow profile small models through profdb: make test-frameworks."""
+"""Real PyTorch and TensorFlow profile small models through the helpers of `profdb.capture`."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -16,14 +14,6 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import profdb
 from profdb import capture
-
-
-@pytest.fixture
-def db(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PROFDB_URL", str(tmp_path / "test.sqlite"))
-    with profdb.connect() as database:
-        yield database
 
 
 def test_pytorchs_totals_equal_the_stored_ones(db):
@@ -294,13 +284,3 @@ def test_two_torchrun_jobs_into_one_folder_are_two_runs_of_two_ranks(db, tmp_pat
     with profdb.connect(tmp_path / "later.sqlite") as later:
         later.ingest("traces")
         assert later.sql(captures).rows == [(2, 4)] * 2
-
-
-def test_the_walk_through_ends_in_a_failed_check_with_its_cause(db, tmp_path):
-    root = Path(__file__).parents[1]
-    script = (root / "examples" / "train.py").read_text()
-    before, after = re.findall(r"(?m)^[-+]( +return .*)", (root / "docs" / "walkthrough.md").read_text())
-    for text in (script, script.replace(before, after)):
-        subprocess.run([sys.executable, write(tmp_path / "train.py", text)], check=True)
-    found = db.check("mlp@latest")
-    assert (found.verdict, found.causes[0].module) == ("regression", "Sequential_0/Head_0")

@@ -1,0 +1,79 @@
+"""What a job runs with: versions, precision flags, a few known variables, and its rank."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+# Only these are ever kept, since other variables may hold secrets.
+_VARIABLES = (
+    *(
+        "OMP_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "CUDA_LAUNCH_BLOCKING",
+        "CUDA_DEVICE_MAX_CONNECTIONS",
+        "CUDA_MODULE_LOADING",
+    ),
+    *("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"),
+    *("PYTORCH_TUNABLEOP_ENABLED", "TORCHDYNAMO_DISABLE", "TORCHINDUCTOR_MAX_AUTOTUNE", "TORCH_DISTRIBUTED_DEBUG"),
+    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_P2P_DISABLE", "NCCL_IB_DISABLE", "NCCL_NVLS_ENABLE", "NCCL_MIN_NCHANNELS"),
+)
+_FLAGS = {
+    "matmul_precision": "get_float32_matmul_precision",
+    "cudnn_tf32": "backends.cudnn.allow_tf32",
+    "cudnn_benchmark": "backends.cudnn.benchmark",
+    "fp16_reduced_precision": "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "bf16_reduced_precision": "backends.cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "deterministic": "are_deterministic_algorithms_enabled",
+    "default_dtype": "get_default_dtype",
+    "threads": "get_num_threads",
+}
+_VERSIONS = {"cuda": "version.cuda", "hip": "version.hip"}
+_VERSIONS_WITH_A_GPU = {"cudnn": "backends.cudnn.version", "nccl": "cuda.nccl.version"}
+
+
+def settings() -> dict[str, str]:
+    found = {"version.python": platform.python_version()}
+    for name, module in list(sys.modules.items()):
+        # Through `vars`, so that no lazy module is woken.
+        own = vars(module) if "." not in name and hasattr(module, "__dict__") else {}
+        if isinstance(own.get("__version__"), str) and "-packages" in str(own.get("__file__")) and name[0] != "_":
+            found[f"version.{name}"] = str(own["__version__"])
+    if torch := sys.modules.get("torch"):
+        versions = {
+            "torch": "__version__",
+            **_VERSIONS,
+            **(_VERSIONS_WITH_A_GPU if torch.cuda.is_initialized() else {}),
+        }
+        found.update(_read(torch, "version", versions))
+        found.update(_read(torch, "flag", _FLAGS))
+    found.update({f"env.{name}": os.environ[name] for name in _VARIABLES if name in os.environ})
+    return found
+
+
+def _read(torch: Any, prefix: str, attributes: dict[str, str]) -> dict[str, str]:
+    found = {}
+    for name, attribute in attributes.items():
+        with suppress(AttributeError, RuntimeError):  # They come and go with PyTorch's versions and builds.
+            value = attrgetter(attribute)(torch)
+            value = value() if callable(value) else value
+            if value is not None:
+                found[f"{prefix}.{name}"] = ".".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return found
+
+
+def is_slurm_task() -> bool:
+    """Every command in an interactive shell has that shell's step, and is no task of it."""
+    return os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and "SLURM_PTY_PORT" not in os.environ
+
+
+def launchers_rank() -> int | None:
+    for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", *(["SLURM_PROCID"] if is_slurm_task() else [])):
+        rank = os.environ.get(name, "")
+        if rank.isascii() and rank.isdigit():
+            return int(rank)
+    return None

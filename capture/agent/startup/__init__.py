@@ -1,0 +1,1 @@
+"""The folder that `profdb run --torch` puts on a job's path."""

@@ -1,0 +1,156 @@
+"""Unedited scripts under `run --torch`: their steps and phases are what they did, and their results stay."""
+
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+LLAMA = """
+import os, sys, torch, transformers
+torch.manual_seed(0)
+config = transformers.LlamaConfig(vocab_size=200, hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4)
+model = transformers.LlamaForCausalLM(config)
+data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(200, (400, 16))]
+def report(value):
+    open(f"result{os.environ.get('RANK', '')}.txt", "w").write(repr(value))
+"""
+LOOP = """
+import os, torch
+from torch import nn
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(32, 64), nn.Dropout(), nn.Linear(64, 1))
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.Adam(model.parameters())
+for step in range(20):
+    optimizer.zero_grad()
+    loss = model(torch.randn(8, 32)).square().mean()
+    loss.backward()
+    optimizer.step()
+open(f"result{os.environ.get('RANK', '')}.txt", "w").write(repr(loss.item()))
+"""
+TRAINER = """
+arguments = transformers.TrainingArguments("out", max_steps=16, per_device_train_batch_size=4, gradient_accumulation_steps=2,
+    report_to=[], save_strategy="no", disable_tqdm=True, use_cpu=True)
+work = lambda: transformers.Trainer(model, arguments, train_dataset=data).train().training_loss
+"""
+LIGHTNING = """
+import lightning
+class Job(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = model.train()
+    def training_step(self, batch):
+        self.loss = self.net(**batch).loss
+        return self.loss
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
+def work():
+    trainer = lightning.Trainer(max_steps=16, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+    trainer.fit(job := Job(), torch.utils.data.DataLoader(data, 4))
+    return job.loss.item()
+"""
+GENERATE = """
+def work():
+    options = dict(min_new_tokens=4, max_new_tokens=4, do_sample=True, pad_token_id=0)
+    return [model.eval().generate(data[n]["input_ids"][None], **options).tolist() for n in range(5)]
+"""
+PROFILED = """
+with torch.profiler.profile(record_shapes=True, with_stack=sys.argv[1] == "stacks") as profiler:
+    work()
+profiler.export_chrome_trace("own.json")
+"""
+
+
+def results():
+    found = {path.name: path.read_text() for path in Path().glob("result*.txt")}
+    for name in found:
+        Path(name).unlink()
+    return found
+
+
+def torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    return ["-m", "torch.distributed.run", "--nproc-per-node", "2", *place]
+
+
+def calls_by_class(db):
+    return {each.module_class: each.calls for each in reversed(db.modules("r").modules)}
+
+
+@pytest.mark.parametrize(
+    ("script", "ranks", "samples", "calls"),
+    [
+        pytest.param(LOOP, 1, 8, {"Sequential": 1, "Linear": 2}, id="loop"),
+        pytest.param(LOOP, 2, 8, {"DistributedDataParallel": 1, "Linear": 2}, id="torchrun"),
+        pytest.param(LLAMA + TRAINER + "report(work())", 1, 8, {"LlamaForCausalLM": 2, "LlamaMLP": 4}, id="trainer"),
+        pytest.param(
+            LLAMA + LIGHTNING + "report(work())", 1, 4, {"LlamaForCausalLM": 1, "LlamaMLP": 2}, id="lightning"
+        ),
+        pytest.param(LLAMA + GENERATE + "report(work())", 1, 1, {"LlamaForCausalLM": 1, "LlamaMLP": 2}, id="generate"),
+    ],
+)
+def test_a_job_is_recorded_and_gives_the_result_that_it_gives_alone(db, record, script, ranks, samples, calls):
+    launcher = torchrun if ranks > 1 else list
+    assert record("r", script, launcher=launcher()).not_recorded is None
+    recorded = results()
+    subprocess.run([sys.executable, *launcher(), "train.py"], check=True)
+    assert recorded == results() != {}
+
+    assert [(run.run, run.ranks_present) for run in db.runs()] == [("r", ranks)]
+    found = db.steps("r", rank=0)
+    assert [(step.status, step.samples) for step in found.steps] == [("warmup", samples)] + [("ok", samples)] * 5
+    # Its ninth call is the last before the recording, and is a request's first.
+    phases = ["decode"] * 3 + ["prefill"] + ["decode"] * 2 if "generate" in script else [None] * 6
+    assert [step.phase for step in found.steps] in (phases, phases[-1:] + phases[:-1])
+    assert calls.items() <= calls_by_class(db).items()
+    assert 0 < found.unprofiled_step_ns < 3e6 * found.averages[0].total
+    assert db.show("r").environment["version.torch"].startswith("2.")
+    # All steps do the same work, also the last, in whose optimizer the profiler stops.
+    assert db.sql(
+        "select count(*) from v_code_path where kind = 'annotation' and step_calls - round(step_calls) <> 0"
+    ).rows == [(0,)]
+
+
+@pytest.mark.parametrize("stacks", ["stacks", "none"])
+@pytest.mark.parametrize(("job", "passes"), [(TRAINER, 2), (LIGHTNING, 1)], ids=["trainer", "lightning"])
+def test_a_trainers_steps_and_phases_without_marks(db, record, job, passes, stacks):
+    assert (
+        record("r", LLAMA + job.replace("max_steps=16", "max_steps=6") + PROFILED, stacks).not_recorded
+        == "the job has a profiler of its own"
+    )
+    steps = [step for step in db.steps("r").steps if step.status == "ok"]
+    assert [(step.phase, step.samples, step.tokens) for step in steps] == [(None, 4 * passes, 64 * passes)] * 5
+    found = db.modules("r")
+    assert {"forward", "backward", "optimizer", "input"} <= {phase.phase for phase in found.phases}
+    assert sum(phase.host_ns for phase in found.phases) <= 1.05 * found.step_ns
+    products = "select phase, sum(step_calls) from v_code_path where counted and name = 'aten::mm' group by 1"
+    # Each of the 15 linear layers has one product forwards, and two backwards.
+    assert dict(db.sql(products).rows) == {"forward": 15 * passes, "backward": 30 * passes}
+
+
+@pytest.mark.parametrize("stacks", ["stacks", "none"])
+def test_each_call_of_the_model_in_generate_is_a_step(db, record, stacks):
+    record("r", LLAMA + GENERATE + PROFILED, stacks)
+    assert Counter((step.phase, step.tokens) for step in db.steps("r").steps) == {("prefill", 16): 5, ("decode", 1): 15}
+    assert [phase.phase for phase in db.modules("r").phases] == ["decode"]
+
+
+def test_stop_ends_all_ranks_and_the_users_sitecustomize_runs(db, record, tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "sitecustomize.py").write_text("MINE = 1")
+    script = "import sitecustomize; sitecustomize.MINE" + LOOP.replace("range(20)", "range(10**9)")
+    record("r", script, launcher=torchrun(), stop=True, timeout=200, environment={"PYTHONPATH": str(tmp_path / "own")})
+    assert (db.get("r").ranks_present, db.get("r").labels) == (2, {})
+
+
+def test_a_job_that_is_too_short_says_so_and_keeps_no_secret(db, record):
+    assert "ended after 4 steps" in record("short", LOOP.replace("range(20)", "range(4)")).not_recorded
+    record("r", LOOP, environment={"HF_TOKEN": "hush", "NCCL_ALGO": "Ring"})
+    environment = db.show("r").environment
+    assert (environment["env.NCCL_ALGO"], "hush" in environment.values()) == ("Ring", False)
