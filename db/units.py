@@ -37,7 +37,9 @@ def arithmetic(flops_per_s: float) -> str:
 
 
 def plain(name: str) -> str:
-    """`Tensor.add` for `<built-in method add of Tensor object at 0x7f…>`, and so on."""
+    """A C++ name demangled, and `Tensor.add` for `<built-in method add of Tensor object at 0x7f…>`."""
+    if name.startswith("_Z"):
+        return _demangled(name)
     if not (found := _BUILT_IN.fullmatch(name)):
         return name
     owner = (found["owner"] or "").rpartition(".")[2]
@@ -46,6 +48,21 @@ def plain(name: str) -> str:
         if owner in ("", "type", "PyCapsule") or owner.startswith("pybind11")
         else f"{owner}.{found['name']}"
     )
+
+
+def _demangled(name: str) -> str:
+    from pycxxfilt import demangle
+
+    try:
+        return demangle(name.removesuffix(".kd")) or name
+    except ValueError:
+        return name
+
+
+def kernel_family(name: str) -> str:
+    """Its name without the arguments of its template. Those of a general template say what it does, so they stay."""
+    name = plain(name)
+    return name if "at::native" in name else re.split("[<(]", _BOILERPLATE.sub("", name))[0] or name
 
 
 def shortened(name: str, length: int = 70) -> str:

@@ -85,6 +85,8 @@ class Recorder:
             yield
             self._end_mark()
             self._recorded += 1
+        if self._stepping.has_optimizer:
+            yield  # This hook runs within the optimizer's range, which is recorded only once it has ended.
         self._finish()
         if self._stops:
             self._leave_job()
@@ -140,7 +142,7 @@ class Recorder:
             self._finish()
         elif self._seen:
             self._stop_profiler()
-            needed = WARM_STEPS + 2 * self._steps + 1
+            needed = WARM_STEPS + 2 * self._steps + 2
             self._end(f"the job ended after {self._seen} steps, and {needed} are needed. --steps lowers that")
 
     def _watch_graphs(self, graph: Any) -> None:

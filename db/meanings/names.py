@@ -95,6 +95,9 @@ class Names:
     def match(self, meaning: str, name: str) -> re.Match[str] | None:
         return self._own_match(meaning, name) or built_in_match(meaning, name)
 
+    def all_matches(self, meaning: str, name: str) -> list[re.Match[str]]:
+        return list(first.re.finditer(name)) if (first := self.match(meaning, name)) else []
+
     def means(self, meaning: str, name: str) -> bool:
         return self.match(meaning, name) is not None
 

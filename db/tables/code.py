@@ -23,6 +23,8 @@ frame = rollup_table(
     text("role"),
     text("line_kind", LINE_KIND),
     text("function_class", FUNCTION_CLASS),
+    text("line_key", "Stands for the text of an exact line in compiled code, which stays when the line moves."),
+    text("fused_from", "For a compiled kernel, JSON: each source line that it was made from."),
     key=("id",),
 )
 

@@ -1,7 +1,7 @@
 """What lies inside compiled code and graphs. `prune` keeps it."""
 
 from profdb.db.tables.runs import rollup_table, source_table
-from profdb.db.types import integer, small_integer, text
+from profdb.db.types import integer, text
 
 compiled_call = source_table(
     "compiled_call",
@@ -18,8 +18,6 @@ graph_break = source_table(
     text("reason", "The first line of Dynamo's reason.", required=True),
 )
 
-captured_launch = rollup_table(
-    "captured_launch",
-    small_integer("graph", "The capture's number in its source.", required=True),
-    text("launch", "JSON: what it launches, its code path and its operators.", required=True),
+captured_graph = rollup_table(
+    "captured_graph", text("graph", "JSON: its launches, each with its code path and its operator.", required=True)
 )

@@ -55,8 +55,8 @@ op_cost = rollup_table(
     text("phase", PHASE, required=True),
     text(
         "family",
-        "`gemm`, `conv`, `attention`, `elementwise`, `reduce`, `norm`, `softmax`, or `stated` for others whose "
-        "file gives their cost. Without a model: `communication`, `transfer` to or from the host, or `other`.",
+        "`gemm`, `conv`, `attention`, `elementwise`, `reduce`, `norm`, `softmax`, `fused`, or `stated` for others "
+        "whose file gives their cost. Without a model: `communication`, `transfer` to or from the host, or `other`.",
         required=True,
     ),
     text("shapes", "The input shapes, as the file spells them."),
@@ -68,6 +68,7 @@ op_cost = rollup_table(
     integer("host_ns", "The host's time in them.", required=True),
     integer("steady_calls", required=True),
     integer("steady_ns", "The device's time in steady steps, or the host's without a device.", required=True),
+    integer("steady_matrix_ns", "The part of that in kernels that multiply matrices, by their names."),
 )
 
 collective = rollup_table(

@@ -195,6 +195,7 @@ source = sa.Table(
         "host_is_named", "False if `host` is only the one that ingested it.", required=True, server_default=sa.true()
     ),
     boolean("trains", "Whether it may hold a backward pass.", required=True, server_default=sa.false()),
+    boolean("replays_graphs", "Other sources' captures bear on it.", required=True, server_default=sa.false()),
     sa.Index(None, "format", "reader_version"),
     sa.Index(None, "content_hash"),
     sa.Index(None, "head_hash"),

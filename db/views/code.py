@@ -76,7 +76,11 @@ VIEWS = [
         "LEFT JOIN frame o ON o.source_id = t.source_id AND o.id = t.operator_id\n"
         "LEFT JOIN input_set i ON i.source_id = t.source_id AND i.id = t.input_set_id",
         key=("id",),
-    ).extended(*stored("t", code.code_path, "path_id"), *stored("u", code.frame, "line_kind", "function_class")),
+    ).extended(
+        *stored("t", code.code_path, "path_id"),
+        *stored("u", code.frame, "line_kind", "function_class"),
+        *stored("f", code.frame, "fused_from"),
+    ),
     fact_view(
         "v_idle",
         "A cause of a device's idleness in a step, from the first step's start or first work to the last one's end.",

@@ -17,10 +17,11 @@ from profdb.db.versions import ROLLUP_VERSION
 from profdb.db.views import VIEWS
 from profdb.ingest import rollup
 from profdb.ingest.pipeline.fingerprints import StoredSource
-from profdb.ingest.pipeline.replaying import replay
+from profdb.ingest.pipeline.replaying import captured_graphs, replay
 from profdb.ingest.pipeline.scratch import scratch_folder
 from profdb.ingest.pipeline.storing import extent
 from profdb.ingest.reader import Recording
+from profdb.ingest.reader.problems import CODES
 
 _SOURCE, _PROBLEM = runs.source.c, runs.problem.c
 # A replay cannot tell these from what the first roll-up made of other faults.
@@ -48,7 +49,10 @@ def rebuild(
             wanted = sa.select(_SOURCE.id).where(_SOURCE.run_id == run_id, _SOURCE.status.in_(LOADED))
             wanted = wanted.where(_SOURCE.rollup_version < ROLLUP_VERSION) if only_stale else wanted
             with store.reading() as connection:
-                source_ids = connection.execute(wanted.order_by(_SOURCE.id)).scalars().all()
+                # Captures go before their replays.
+                source_ids = (
+                    connection.execute(wanted.order_by(_SOURCE.basis != "graph capture", _SOURCE.id)).scalars().all()
+                )
             for source_id in source_ids:
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
                     action, reason = _rebuild(store, source_id, Path(folder))
@@ -64,6 +68,27 @@ def rebuild(
     return results
 
 
+def apply_captures(store: Store, run_id: int, scratch: Path) -> None:
+    """After an ingest: roll up again each source that replays graphs, if another source has captured some."""
+    replaying = sa.select(runs.source).where(
+        _SOURCE.run_id == run_id, _SOURCE.replays_graphs, _SOURCE.status.in_(LOADED)
+    )
+    with store.reading() as connection:
+        sources = [source for source in connection.execute(replaying).all() if captured_graphs(connection, source)]
+    for source in sources:
+        if source.has_events:
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                _rebuild(store, source.id, Path(folder))
+            continue
+        with store.writing() as connection:
+            lacking = runs.problem.update().where(
+                _PROBLEM.source_id == source.id, _PROBLEM.code == "graphs_without_capture"
+            )
+            severity, meaning = CODES["capture_not_applied"]
+            message = f"{source.path}: {meaning} Ingest it again, with its events."
+            connection.execute(lacking.values(code="capture_not_applied", severity=severity, message=message))
+
+
 def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
     this = sa.select(runs.source).where(_SOURCE.id == source_id, _SOURCE.status.in_(LOADED))
     with store.reading(events=True) as connection:
@@ -72,9 +97,9 @@ def _rebuild(store: Store, source_id: int, folder: Path) -> tuple[str, str]:
             return "kept", "its events were pruned, or never stored"
         if source.rollup_version > ROLLUP_VERSION:
             return "kept", "a newer profdb made its roll-ups"
-        recording = replay(connection, source, folder)
+        recording, graphs = replay(connection, source, folder), captured_graphs(connection, source)
     try:
-        rollup.roll_up(recording)
+        rollup.roll_up(recording, graphs)
     except InputError as error:
         return "failed", str(error)
     with store.writing() as connection:

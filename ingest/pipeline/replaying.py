@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.columns import NULL, Columns
-from profdb.db.tables import events, rollups
+from profdb.db.tables import compiled, events, rollups, runs
 from profdb.ingest.pipeline.fingerprints import StoredSource
 from profdb.ingest.reader import Options, Recording, Site, Step, Track
 from profdb.ingest.rollup.catalog import STORED_OF_SITE
@@ -34,7 +34,19 @@ def replay(connection: sa.Connection, source: StoredSource, folder: Path) -> Rec
             recording.add_events(table.name, batch)
     for texts in stored.batches(events.arg_set, sa.cast(events.arg_set.c.args, sa.Text)):
         recording.output.append(("arg_set", [{"args": text} for (text,) in texts]))
+    recording.output.append(("compiled_call", list(stored.rows(compiled.compiled_call))))
     return recording
+
+
+def captured_graphs(connection: sa.Connection, source: StoredSource) -> list[str]:
+    """Those of its rank's other sources. Ranks capture alike, so a rank without any takes the first rank's."""
+    graph, other = compiled.captured_graph.c, runs.source.c
+    query = sa.select(other.rank).join_from(runs.source, compiled.captured_graph)
+    query = query.where(other.run_id == source.run_id, other.id != source.id)
+    if not (ranks := set(connection.execute(query.distinct()).scalars())):
+        return []
+    of_rank = query.where(other.rank == (source.rank if source.rank in ranks else min(ranks)))
+    return list(connection.execute(of_rank.with_only_columns(graph.graph).order_by(other.id, graph.seq)).scalars())
 
 
 def _replay_sites(stored: "_Stored", recording: Recording) -> np.ndarray:

@@ -15,6 +15,7 @@ from profdb.ingest.pipeline.deciding import tells_the_same
 from profdb.ingest.pipeline.fingerprints import Fingerprints, StoredSource
 from profdb.ingest.pipeline.jobs import job_numbers, seen_in
 from profdb.ingest.pipeline.ledger import Ledger
+from profdb.ingest.pipeline.rebuilding import apply_captures
 from profdb.ingest.pipeline.report import IngestReport, SourceReport
 from profdb.ingest.pipeline.staged import Staged
 from profdb.ingest.pipeline.staging import READING_ERRORS, failure, stage
@@ -74,6 +75,8 @@ class Ingest:
         for source, staged in self._listed:
             (self._store if has_run and not dry_run else self._report)(source, staged)
         if has_run and not dry_run:
+            if changed and ledger.run_id is not None:
+                apply_captures(ledger.store, ledger.run_id, self._scratch)
             ledger.close(self._unchanged, lacks_files=bool(whole.unreadable))
             whole.notes += filter(None, [ledger.lacking_ranks() if ledger.changed else None])
         if has_run:

@@ -152,6 +152,7 @@ def extent(facts: Facts) -> dict[str, Any]:
         "counted_steps": facts.counted_steps,
         "basis": facts.basis,
         "trains": facts.trains,
+        "replays_graphs": facts.replays_graphs,
         "own_names": facts.own_names,
         "rollup_version": ROLLUP_VERSION,
     }

@@ -26,6 +26,13 @@ CODES: dict[str, tuple[Severity, str]] = {
         "The first launches seem to queue behind unrecorded work. The first step counts from its first work.",
     ),
     "whole_graphs": ("info", "Each replay of a graph is one block of compute, without its kernels."),
+    "graphs_without_capture": (
+        "info",
+        "Graphs are replayed, and the run has no capture of them, so their kernels have no operator or module.",
+    ),
+    "graph_mismatch": ("info", "A replay's kernels fit no captured graph, so they have no operator or module."),
+    "graphs_alike": ("info", "A replay fits several captured graphs. Its kernels get only what those agree on."),
+    "capture_not_applied": ("warning", "The run has captured graphs, but this source has no events to apply them to."),
     "zero_timestamp": ("warning", "A slice has the time zero, far from all others. It is kept without a duration."),
     "impossible_duration": (
         "warning",

@@ -102,6 +102,7 @@ class Facts:
     """The oldest version of the reader that gives this source the same times; by default only the present one."""
     trains: bool = False
     """It may hold a backward pass."""
+    replays_graphs: bool = False
 
 
 class Recording:

@@ -31,12 +31,18 @@ class Signature(NamedTuple):
     group_size: float | None = None
     elements: float | None = None
     dtype: str | None = None
+    kernel: str | None = None
+    """The one that a launch names."""
+    pairs: int | None = None
+    keys: int | None = None
+    """Of a server's batch: the pairs of a query and a key that it attends to, and its keys."""
 
 
 class _Usual(msgspec.Struct, gc=False):
     types: Raw = field(default=Raw(), name="Input type")
     values: Raw = field(default=Raw(), name="Concrete Inputs")
     forward_thread: Any = field(default=None, name="Fwd thread id")
+    kernel: Raw = Raw()
     # Each of these says that there is more to read.
     ascend_types: Raw = field(default=Raw(), name="Input Data Types")
     collective: Raw = field(default=Raw(), name="Collective name")
@@ -45,6 +51,8 @@ class _Usual(msgspec.Struct, gc=False):
     hlo_category: Raw = Raw()
     tf_op: Raw = Raw()
     data_type: Raw = Raw()
+    kernel_flop: Raw = Raw()
+    kernel_num_gb: Raw = Raw()
     # A memory event's.
     address: Any = field(default=None, name="Addr")
     size: Any = field(default=None, name="Bytes")
@@ -63,7 +71,7 @@ class Arguments:
 
     def __init__(self, output: Iterable[Batch]) -> None:
         self._numbers: dict[Signature, int] = {Signature(): 0}
-        self._of_texts: dict[tuple[bytes, bytes], int] = {}
+        self._of_texts: dict[tuple[bytes, bytes, bytes], int] = {}
         batches = [self._read(texts) for texts in _texts(output)]
         self._columns = concatenate([*batches, self._read(["{}"])])
         with_values = list(self._numbers)
@@ -105,13 +113,15 @@ class Arguments:
         return columns
 
     def _signature(self, usual: _Usual, text: str) -> int:
-        key = (bytes(usual.types), bytes(usual.values))
+        key = (bytes(usual.types), bytes(usual.values), bytes(usual.kernel))
         is_ascend = usual.ascend_types or usual.data_type or key[0].startswith(b'"')
-        if is_ascend or usual.collective or usual.stack or usual.hlo_op or usual.hlo_category or usual.tf_op:
+        states_cost = usual.hlo_op or usual.hlo_category or usual.kernel_flop or usual.kernel_num_gb
+        if is_ascend or states_cost or usual.collective or usual.stack or usual.tf_op:
             return self._number(_whole(_ANY.decode(text)))
         if (number := self._of_texts.get(key)) is None:
-            types, values = (_listed(_ANY.decode(raw or b"[]")) for raw in key)
-            number = self._of_texts[key] = self._number(Signature(types, values))
+            types, values, kernel = (_ANY.decode(raw or b"null") for raw in key)
+            found = Signature(_listed(types), _listed(values), kernel=kernel if isinstance(kernel, str) else None)
+            number = self._of_texts[key] = self._number(found)
         return number
 
     def _number(self, signature: Signature) -> int:
@@ -141,8 +151,8 @@ def _whole(args: dict[str, Any]) -> Signature:
         scope=scopes[0] if scopes else None,
         outputs=text("Output Shapes"),
         output_types=text("Output Data Types"),
-        flops=number("model_flops") or number("flops"),
-        bytes=number("bytes_accessed"),
+        flops=number("model_flops") or number("flops", "kernel_flop"),
+        bytes=number("bytes_accessed") or 1e9 * (number("kernel_num_gb") or 0) or None,
         category=text("hlo_category"),
         collective=text("Collective name"),
         group=text("Process Group Name", "group name"),

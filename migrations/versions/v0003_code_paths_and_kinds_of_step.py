@@ -20,16 +20,23 @@ def upgrade() -> None:
     _drop_orphans()
     _keep_steps_that_format_1_wrote()
     _refuse_older_writers()
-    _add("source", _flag("host_is_named", default=True), _flag("trains", default=False))
+    _add(
+        "source",
+        _flag("host_is_named", default=True),
+        _flag("trains", default=False),
+        _flag("replays_graphs", default=False),
+    )
     _add("slice", sa.Column("path_id", sa.Integer()))
     _add("code_path", *_optional(sa.Integer(), "path_id", "function_is_caller"))
     _add("step", *_optional(INT64, "samples", "tokens", "compile_ns", "cycle"))
     _add("step_breakdown", *_optional(INT64, "cycle"))
+    _add("op_cost", *_optional(INT64, "steady_matrix_ns"))
     _add("op_step", *_optional(INT64, "nested_ns"))
     _add("work", *_optional(sa.Double(), "samples", "tokens", "input_tokens", "passes"))
     for table in ("frame", "culprit"):
         _add(table, *_optional(sa.Text(), "line_kind", "function_class"))
         op.execute(f"UPDATE {table} SET line_kind = 'defined' WHERE line IS NOT NULL")
+    _add("frame", *_optional(sa.Text(), "line_key", "fused_from"))
     _create(
         "compilation",
         sa.Column("step", INT64),
@@ -47,7 +54,7 @@ def upgrade() -> None:
         sa.Column("line", INT64),
         *_required(sa.Text(), "reason"),
     )
-    _create("captured_launch", *_required(sa.Integer(), "graph"), *_required(sa.Text(), "launch"))
+    _create("captured_graph", *_required(sa.Text(), "graph"))
     op.execute("UPDATE store_format SET version = 3, oldest_client = 3")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.tables import code
+from profdb.queries.analyses.compiled import hidden_code_notes
 from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, NO_PATHS, OPERATOR, PATH, STACKS_ADVICE, Steady
 from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.layout import Layout, Note, Table, file_label, function_label, noted, table
@@ -190,7 +191,13 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
     note = None if found else no_modules if rows else NO_PATHS
     operators = _operators(steady) if rows and not found else []
     found = [each for each in found if most_depth is None or each.depth < most_depth]
-    return Modules(found, _phases(rows), operators, steady.step_ns if steady.has_steps else None, **noted(note))
+    return Modules(
+        found,
+        _phases(rows),
+        operators,
+        steady.step_ns if steady.has_steps else None,
+        **noted(note, *hidden_code_notes(scope)),
+    )
 
 
 def functions(scope: Scope, top: int) -> Code:
@@ -229,7 +236,12 @@ def functions(scope: Scope, top: int) -> Code:
         no_stacks = Note("no_stacks", f"The run has no Python stacks, so these are its operators. {STACKS_ADVICE}")
         note = no_stacks if rows else NO_PATHS
     found = [each for each in _costliest(found, cost) if each.host_ns or each.device_ns]
-    return Code(found[:top], _phases(rows), steady.step_ns if steady.has_steps else None, **noted(note))
+    return Code(
+        found[:top],
+        _phases(rows),
+        steady.step_ns if steady.has_steps else None,
+        **noted(note, *hidden_code_notes(scope)),
+    )
 
 
 def _operators(steady: Steady) -> list[CodeTime]:

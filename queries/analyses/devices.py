@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Annotated
@@ -17,7 +18,7 @@ _Peak = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
 class Device(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     match: str
     tflops: dict[str, _Peak]
-    gb_per_s: _Peak
+    gb_per_s: _Peak | None = None
 
     def flops_per_ns(self, dtype: str | None) -> float | None:
         return 1e3 * self.tflops.get(dtype or "unstated", 0) or None
@@ -29,7 +30,10 @@ def _built_in() -> list[Device]:
 
 
 class Devices:
-    def __init__(self) -> None:
+    def __init__(self, stated: Mapping[str, str]) -> None:
+        """`stated` are the peaks in a run's files, as a TPU tells them. They stand in where the table has none."""
+        tflops, gb_per_s = (float(stated.get(key, 0)) for key in ("tflops", "gb_per_s"))
+        self._stated = Device("", {"bf16": tflops, "unstated": tflops}, gb_per_s or None) if tflops else None
         path, own = config.section("devices")
         try:
             known = [*msgspec.convert(own or [], list[Device]), *_built_in()]
@@ -38,4 +42,4 @@ class Devices:
             raise UsageError(f"{path}, [[devices]]: {error}. Each has `match`, `tflops` and `gb_per_s`.") from None
 
     def named(self, model: str | None) -> Device | None:
-        return next((device for pattern, device in self._known if pattern.search(model or "")), None)
+        return next((device for pattern, device in self._known if pattern.search(model or "")), self._stated)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from profdb.db.meanings.steps import SERVING
 from profdb.db.tables import details
+from profdb.queries.analyses.compiled import graph_breaks
 from profdb.queries.analyses.findings import Finding, Findings, state
 from profdb.queries.analyses.findings.code import InCode
 from profdb.queries.analyses.findings.compiling import compiler_findings
@@ -11,7 +12,7 @@ from profdb.queries.analyses.findings.gains import with_gains
 from profdb.queries.analyses.findings.time import StepTime
 from profdb.queries.scope import SOURCE, Scope, percent
 
-_OF_STATE = (state.ipu_findings, state.memory_findings, state.tensors_findings, state.loss_findings)
+_OF_STATE = (state.ipu_findings, state.memory_findings, state.tensors_findings, state.loss_findings, graph_breaks)
 _NO_TIMELINE = (
     "The run has no timeline of device work or operators, so idle time, communication and input were not examined."
 )

@@ -9,6 +9,7 @@ from profdb.db.meanings.names import Names, op_key
 from profdb.db.tables import code, details, efficiency, rollups
 from profdb.db.units import arithmetic
 from profdb.db.words import some
+from profdb.queries.analyses.compiled import graph_notes
 from profdb.queries.analyses.devices import Device, Devices
 from profdb.queries.analyses.steady import NO_PATHS, Steady
 from profdb.queries.causes.matching import common_module, pattern
@@ -98,7 +99,7 @@ class Roofline(Tabular):
 
 
 def roofline(scope: Scope, top: int | None = None, device: str | None = None) -> Roofline:
-    steady, peaks, names = Steady(scope), Devices(), Names()
+    steady, peaks, names = Steady(scope), Devices({} if device else scope.settings("peak.")), Names()
     if device and not peaks.named(device):
         raise NotFoundError(f"No entry of the table of devices matches {device[:80]!r}. Add one to profdb.toml.")
     rows = [dict(row) for row in _costs(scope)]
@@ -120,9 +121,11 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
     models = sorted({device or row["device_model"] or "" for row in rows})
     known = peaks.named(models[0]) if len(models) == 1 and (on_device or device) else None
     matrix = [row for row in modelled if row["family"] in MATRIX_FAMILIES and row["phase"] != "recompute"]
-    missed_ns = sum(row["ns"] for row in computing if row["flops"] is None and names.means("matrix", row["name"]))
-    if missed_ns > sum(row["ns"] for row in matrix):
-        matrix = []
+    # By their kernels, since any operator may launch a matrix product.
+    unknown = [row for row in computing if row["flops"] is None and row["family"] != "fused"]
+    missed_ns = sum(row["matrix_ns"] or row["ns"] * names.means("matrix", row["name"]) for row in unknown)
+    missed_percent = percent(missed_ns, missed_ns + sum(row["ns"] for row in matrix)) or 0
+    matrix = [] if missed_percent > 50 else matrix
     split = rollups.step_breakdown
     devices = scope.values(scope.select(split, sa.func.max(split.c.split_devices)).where(scope.counted(split)))[0] or 1
     whole_ns = steady.step_ns * devices
@@ -133,12 +136,16 @@ def roofline(scope: Scope, top: int | None = None, device: str | None = None) ->
         _ranked(modules)[:top],
         ", ".join(filter(None, models)) or None,
         {dtype: 1e12 * peak for dtype, peak in known.tflops.items()} if known else {},
-        1e9 * known.gb_per_s if known else None,
+        1e9 * known.gb_per_s if known and known.gb_per_s else None,
         1e9 * sum(row["flops"] for row in matrix) / whole_ns if matrix and whole_ns else None,
         percent(sum(row["compute_ns"] for row in matrix), whole_ns) if has_peaks else None,
         share,
         is_partial=bool(matrix and missed_ns),
-        **noted(*_notes(rows, share, [model for model in models if not peaks.named(model)], on_device=on_device)),
+        **noted(
+            *_notes(rows, share, [model for model in models if not peaks.named(model)], on_device=on_device),
+            _missed(missed_percent),
+            *graph_notes(scope),
+        ),
     )
 
 
@@ -149,7 +156,7 @@ def _costs(scope: Scope) -> list[Row]:
         return []
     keys = (*_COST["name", "family", "shapes", "dtype", "phase"], code.module.c.module, SOURCE.device_model)
     sums = {name: _COST[name] * _COST.steady_calls / sa.func.nullif(_COST.calls, 0) for name in ("flops", "bytes")}
-    sums |= {"calls": _COST.steady_calls, "ns": _COST.steady_ns}
+    sums |= {"calls": _COST.steady_calls, "ns": _COST.steady_ns, "matrix_ns": _COST.steady_matrix_ns}
     columns = [sa.func.sum(value).label(name) for name, value in sums.items()]
     query = steady.select(efficiency.op_cost, *keys, *columns, sa.func.count(_COST.device_ns).label("on_device"))
     rows = steady.scope.rows(query.where(_COST.steady_ns > 0).group_by(*keys))
@@ -177,7 +184,9 @@ def _limit(row: Row, device: Device | None) -> None:
     peak = device and device.flops_per_ns(row["dtype"])
     is_matrix = row["family"] in (*MATRIX_FAMILIES, "stated") and row["flops"]
     row["compute_ns"] = row["flops"] / peak if peak and is_matrix else None
-    row["memory_ns"] = row["bytes"] / device.gb_per_s if device and row["bytes"] is not None else None
+    row["memory_ns"] = (
+        row["bytes"] / device.gb_per_s if device and device.gb_per_s and row["bytes"] is not None else None
+    )
     limits = [ns for ns in (row["compute_ns"], row["memory_ns"]) if ns is not None]
     row["limit_ns"] = max(limits) if limits and (peak or not is_matrix) else None
 
@@ -235,6 +244,12 @@ def _notes(rows: list[Row], share: float | None, unknown: list[str], *, on_devic
         names = list(dict.fromkeys(row["name"][:50] for row in others))
         notes.append(Note("no_cost_model", f"Without a model, or recorded without all their inputs: {some(names)}."))
     return notes
+
+
+def _missed(share: float) -> Note | None:
+    result = "there is no utilisation to give" if share > 50 else "the utilisation is too low"
+    text = f"{share:.0f}% of the matrix kernels' time is under operators without a cost, so {result}."
+    return Note("matrix_work_without_cost", text) if share >= 1 else None
 
 
 def utilizations(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, float]:

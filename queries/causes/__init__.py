@@ -11,6 +11,7 @@ from profdb.db.meanings.steps import SERVING, SIZE_COLUMNS
 from profdb.db.tables import code, runs
 from profdb.queries.causes import headlines, trees, work
 from profdb.queries.causes.cause import Cause, Headline, WorkChange
+from profdb.queries.causes.growth import counted_growth
 from profdb.queries.causes.matching import Matching
 from profdb.queries.causes.speed import Speed
 from profdb.queries.causes.trees import Spread, Work
@@ -36,6 +37,8 @@ class Explanation:
     """False if the runs share too little work to tell the machines' speeds. `added_share` is then as measured."""
     is_comparable: bool = True
     """False for two servers under different loads, whose work tells nothing of their code."""
+    growth: float | None = None
+    """If the work is not priced, but only grew: by what part, counted in elements."""
     is_slower_host: bool = False
     """The same work lost time only because all that the host does is slower alike."""
 
@@ -88,14 +91,8 @@ class Explainer:
         worst = max(found, key=lambda each: each.added_share)
         causes = _over_ranks([cause for each in found for cause in each.causes], len(chosen))
         told = list({headline.code: headline for each in found[::-1] for headline in each.headlines}.values())
-        return Explanation(
-            _best_first(causes),
-            worst.added_share,
-            notes,
-            told,
-            worst.is_priced,
-            is_slower_host=all(each.is_slower_host for each in found),
-        )
+        is_host = all(each.is_slower_host for each in found)
+        return replace(worst, causes=_best_first(causes), notes=notes, headlines=told, is_slower_host=is_host)
 
     def changed_work(self, base_id: int, new_id: int) -> Explanation:
         """Quick where the work is the same, and then empty."""
@@ -109,7 +106,7 @@ class Explainer:
 
     def between(self, base: Work, new: Work) -> Explanation:
         matching = Matching(self._tree(base), self._tree(new))
-        changed, speed = work.Search(matching).found, Speed(matching)
+        changed, speed = work.Search(matching, self._names).found, Speed(matching)
         told = headlines.of_work(matching.base, matching.new, self._names) if changed else []
         for found in changed:
             found.follows = next((headline.code for headline, explains in told if explains(found)), None)
@@ -121,9 +118,18 @@ class Explainer:
         causes = _best_first([replace(cause, ranks=[new.rank]) for cause in (*of_work, *of_time)])
         left_out = f"Only one run has {' and '.join(matching.left_out)}, so the work is compared without."
         notes = [Note("recorded_on_one_side", left_out)] if matching.left_out else []
+        # The same samples in more passes read the weights more often, and compute no more.
+        is_counted = not speed.is_priced and (base.passes == new.passes or base.samples != new.samples)
+        growth = counted_growth(matching.base, matching.new, on_device=matching.has_device) if is_counted else None
         share = _net_share(of_work, base.step_ns * speed.factor, new.step_ns)
         return Explanation(
-            causes, share, notes, [each.headline for each in told], speed.is_priced, is_slower_host=is_host
+            causes,
+            share,
+            notes,
+            [each.headline for each in told],
+            speed.is_priced,
+            growth=growth,
+            is_slower_host=is_host,
         )
 
     def _loads_differ(self, base: Work, new: Work) -> bool:
@@ -190,6 +196,13 @@ def _best_first(causes: list[Cause]) -> list[Cause]:
     def rank(cause: Cause) -> tuple[object, ...]:
         is_against = (cause.change_ns >= 0) != grows[cause.work_changed]
         is_gradient = cause.work_changed and cause.phase == "backward"
-        return not cause.work_changed, is_against, is_gradient, -abs(cause.change_ns), cause.place
+        return (
+            not cause.work_changed,
+            not cause.is_edited_line,
+            is_against,
+            is_gradient,
+            -abs(cause.change_ns),
+            cause.place,
+        )
 
     return sorted(causes, key=rank)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from profdb.db.meanings.names import built_in_match
 from profdb.db.units import amount, duration, shortened
-from profdb.db.words import counted, named_ranks
+from profdb.db.words import counted, named_ranks, some
 
 _WIDEST = 60
 
@@ -66,7 +67,8 @@ class WorkChange:
     """Calls and elements are for one step and one instance of the module."""
 
     def __str__(self) -> str:
-        name = shortened(self.operator, _WIDEST)
+        is_gradient = built_in_match("backward", self.operator)
+        name = shortened(self.operator.rpartition(": ")[2] if is_gradient else self.operator, _WIDEST)
         if isinstance(self.base, str) or isinstance(self.new, str):
             base, new = str(self.base), str(self.new)
             base, new = _differing_types(base, new) if self.what == "types" else (base, new)
@@ -117,6 +119,10 @@ class Cause:
     user_file: str | None = None
     user_line: int | None = None
     """Where the function is a library's: the nearest one of the user's that leads to it."""
+    is_edited_line: bool = False
+    """In compiled code: the base has no line with this text."""
+    fused_with: list[str] = field(default_factory=list)
+    """The other lines that its compiled kernels were made from."""
 
     @property
     def place(self) -> str:
@@ -140,7 +146,8 @@ class Cause:
             each = " in each" * has_instances
             told = [f"{change}{each * (change.what in ('calls', 'elements'))}" for change in self.changes[:most]]
             rest = [f"and {counted(len(self.changes) - most, 'more change')}"] if len(self.changes) > most else []
-            return [head, *(line + phase for line in told[:1]), *told[1:], *rest]
+            fused = [f"fused with {some(self.fused_with, 6)}"] if self.fused_with else []
+            return [head, *(line + phase for line in told[:1]), *told[1:], *rest, *fused]
         names = [shortened(name, _WIDEST) for name in (self.operator, self.kernel) if name]
         return [head, f"{' → '.join(names) or 'its code and operators'}{phase}, the same work in {moved}"]
 

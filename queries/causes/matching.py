@@ -159,7 +159,8 @@ def outermost_work(node: Node) -> Iterator[Node]:
 
 
 def _is_work(node: Node) -> bool:
-    return node.kind in ("operator", "kernel")
+    """An operator that holds source lines is only around compiled code."""
+    return node.kind in ("operator", "kernel") and not node.holds_lines
 
 
 def _wrappers(side: _Side, other: _Side) -> set[_Key]:
@@ -173,7 +174,7 @@ def _key(node: Node) -> _Key:
     name = without_instance(node.name) if node.kind in _INSTANCES else node.name
     # Only some profiler options tell the forward pass from the rest.
     phase = None if node.phase in ("other", "forward") else node.phase
-    return node.kind, name, node.file and node.file.rpartition("/")[2], phase
+    return node.kind, name, node.file and node.file.rpartition("/")[2], phase, node.line_key
 
 
 def _opened(side: _Side, keys: set[_Key]) -> list[Node]:

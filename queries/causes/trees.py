@@ -1,5 +1,6 @@
 """A source's code paths as a tree of means for one step."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -60,6 +61,10 @@ class Node:
     file: str | None
     phase: str
     role: str | None
+    line_key: str | None
+    """Of an exact line of compiled code."""
+    fused_from: tuple[tuple[str, Place], ...]
+    """For a compiled kernel: the key and the place of each line that it was made from."""
     place: Place
     calls: Spread
     elements: Spread
@@ -76,6 +81,8 @@ class Node:
     operations: float
     """Calls of operators and kernels."""
     children: list["Node"] = field(default_factory=list)
+    holds_lines: bool = False
+    """Exact lines of compiled code lie below it."""
 
     def absorb(self, other: "Node", sign: int = 1) -> None:
         """Add the other's times to its own."""
@@ -116,6 +123,8 @@ class Tree:
     """Of its frames; also `shapes`, if it has any."""
     matrix_type: str | None
     """The one in which most of its matrix arithmetic is done."""
+    lines: frozenset[str]
+    """The keys of the source lines in its compiled code."""
 
 
 def walk(node: Node, stop: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
@@ -131,9 +140,11 @@ def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
     def rows(table: sa.Table, *columns: str) -> Sequence[Any]:
         return connection.execute(sa.select(*table.c[columns]).where(table.c.source_id == work.source_id)).all()
 
-    stored = rows(code.frame, "id", "kind", "name", "file", "phase", "role", "line", "line_kind", "function_class")
-    frames = {row.id: (row.kind, row.name, row.file, row.phase, row.role) for row in stored}
-    functions = {row.id: Place(None, row.name, row.file, *row[6:]) for row in stored if row.kind == "function"}
+    stored = rows(code.frame, *code.frame.c.keys())
+    frames = {r.id: (r.kind, r.name, r.file, r.phase, r.role, r.line_key, _lines(r.fused_from)) for r in stored}
+    functions = {
+        r.id: Place(None, r.name, r.file, r.line, r.line_kind, r.function_class) for r in stored if r.kind == "function"
+    }
     installed = {number for number, of in functions.items() if _is_installed(of.file or "", names)}
     modules = {row.id: row.module for row in rows(code.module, "id", "module")}
     nothing = (frozenset[str](), frozenset[str]())
@@ -188,9 +199,15 @@ def load(connection: sa.Connection, work: Work, names: Names) -> Tree:
         )
         for child in children:
             node.absorb(child)
+            node.holds_lines |= child.holds_lines or child.line_key is not None
         below.setdefault(parent, []).append(node)
         kinds.add(kind)
-    return Tree(work, below[None][0], frozenset(kinds), _matrix_type(connection, work))
+    lines = {frame[5] for frame in frames.values()} | {key for frame in frames.values() for key, _ in frame[6]}
+    return Tree(work, below[None][0], frozenset(kinds), _matrix_type(connection, work), frozenset(filter(None, lines)))
+
+
+def _lines(fused_from: str | None) -> tuple[tuple[str, Place], ...]:
+    return tuple((at["line_key"], Place.of(at | {"line_kind": "exact"})) for at in json.loads(fused_from or "[]"))
 
 
 def _is_installed(file: str, names: Names) -> bool:

@@ -7,6 +7,7 @@ from math import sqrt
 
 import numpy as np
 
+from profdb.db.meanings.names import Names
 from profdb.queries.causes.cause import Cause, Place, WorkChange
 from profdb.queries.causes.matching import OWN_CODE, Matching, Pair, common_module, outermost_work, pattern
 from profdb.queries.causes.speed import Speed
@@ -30,6 +31,8 @@ class Found:
     follows: str | None = None
     """The code of a headline."""
     callers: tuple[Node, ...] = ()
+    """The innermost first."""
+    is_at_edit: bool = False
 
     @property
     def node(self) -> Node:
@@ -65,11 +68,22 @@ def shifted(base: Spread, new: Spread, steps: tuple[int, int]) -> bool:
 class Search:
     """Goes down to the outermost paths whose work differs, and marks them as changed."""
 
-    def __init__(self, matching: Matching) -> None:
-        self._matching = matching
+    def __init__(self, matching: Matching, names: Names) -> None:
+        self._matching, self._names = matching, names
         self._steps = (matching.base.work.steps, matching.new.work.steps)
         self._least_ns = _CODE_OF_STEP * (matching.base.work.step_ns or matching.base.root.host_ns)
         self.found = _without_moves(self._below(matching.root, None), has_shapes=matching.has_shapes)
+        if matching.base.lines and matching.new.lines:
+            for found in self.found:
+                self._place_at_edit(found)
+
+    def _place_at_edit(self, found: Found) -> None:
+        """An edit in compiled code also regroups the kernels around it. It is at the line that only one run has."""
+        edited = self._matching.new.lines - self._matching.base.lines
+        callers = [(node.line_key, node.place) for node in found.callers if node.line_key]
+        inner = [line for node in found.new for each in walk(node) for line in _lines_of(each)]
+        if at := next((place for key, place in [*callers[:1], *inner, *callers] if key in edited), None):
+            found.place, found.is_at_edit = at._replace(module=at.module or found.place.module), True
 
     def _below(self, pair: Pair, operator: str | None) -> list[Found]:
         found = [each for child in pair.children for each in self._at(child, operator)]
@@ -123,6 +137,8 @@ class Search:
         base, new = pair.base, pair.new
         if not (base and new and self._matching.has_shapes and base.shapes and new.shapes):
             return None
+        if self._names.means("compiled_container", new.name):
+            return None
         if base.input_hash is not None and new.input_hash is not None:
             if base.input_hash == new.input_hash:
                 return None
@@ -134,6 +150,10 @@ class Search:
             # Each call counts as one element more.
             return WorkChange(new.name, "elements", *(side.elements.mean - side.calls.mean for side in (base, new)))
         return None
+
+
+def _lines_of(node: Node) -> list[tuple[str, Place]]:
+    return [(node.line_key, node.place)] if node.line_key else list(node.fused_from)
 
 
 def _without_moves(found: list[Found], *, has_shapes: bool) -> list[Found]:
@@ -220,6 +240,13 @@ def causes(found: list[Found], speed: Speed) -> list[Cause]:
                 phase=min((each.node.phase for each in own), key="backward".__eq__),
                 instances=len(instances),
                 follows=own[0].follows,
+                is_edited_line=any(each.is_at_edit for each in own),
+                fused_with=_fused_with(own),
             )
         )
     return result
+
+
+def _fused_with(found: list[Found]) -> list[str]:
+    others = {(place.file, place.line) for each in found for _, place in each.node.fused_from}
+    return [f"{file}:{line}" for file, line in sorted(others - {(found[0].place.file, found[0].place.line)}, key=str)]

@@ -17,7 +17,7 @@ from profdb.queries.trends.speeds import speeds
 from profdb.queries.trends.statistics import Floats, Moments
 from profdb.queries.trends.thresholds import MetricLimit, Thresholds
 
-_LEAST_NOISE = 0.002
+_LEAST_NOISE, _LEAST_GROWTH = 0.002, 0.1
 _OPERATORS_SHOWN = 5
 
 
@@ -105,7 +105,9 @@ class Judge:
             return []
         share = (1 + found.added_share) * sample.scale / last.scale - 1
         failed = share > self._limits.step_percent / 100
-        if failed and not found.is_priced:
+        # Work that plainly grew needs no proof beyond the noise. It must show, since a device may have had room for it.
+        has_grown = found.growth is not None and (1 + found.growth) * sample.scale / last.scale - 1 > _LEAST_GROWTH
+        if failed and not found.is_priced and not has_grown:
             times = [other.step_ns for other in baseline]
             error = self.error_between(last, sample, float(np.std(times, ddof=1) / np.mean(times)) if times[1:] else 0)
             failed = not np.isnan(error) and self._timed(baseline, sample, error).failed

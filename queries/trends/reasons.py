@@ -24,7 +24,7 @@ def in_words(
     others = [f"{gate.name} {gate.change_percent or 0:+.1f}%" for gate in rates if gate.kind != limits.per]
     sentences = [said + f" ({', '.join(others)})" * bool(others) + "."]
 
-    is_judged_by_work = has_work and why.is_comparable and (why.is_priced or not work)
+    is_judged_by_work = has_work and why.is_comparable and (why.is_priced or not work or _has_grown(work, why))
     is_alike = any(cause.kind == "machine" and cause.change_ns > 0 for cause in why.causes)
     if not step.failed and (step.change_percent or 0) > limits.step_percent:
         doubt = "All code is slower alike, which is the machine's doing" if why.is_slower_host else _NOISY
@@ -39,9 +39,15 @@ def in_words(
 
 
 def _of_work(work: Gate, why: Explanation) -> str:
+    if _has_grown(work, why):
+        return f"The same operators now take {100 * (why.growth or 0):.0f}% more input."
     if not why.is_priced:
         return "The runs share too little work to price the change, so it is judged by its measured time."
     share = work.change_percent or 0
     if share < 0:
         return f"The changed work saves {-share:.1f}% of a step."
     return f"Added work costs {share:.1f}% of a step{'' if work.failed else ', which is within the threshold'}."
+
+
+def _has_grown(work: Gate, why: Explanation) -> bool:
+    return work.failed and (why.growth or 0) > 0

@@ -246,7 +246,7 @@ def test_flops_equal_pytorchs_own_count(db, tmp_path, make, shape):
 
 
 def test_the_places_of_attentions_causal_flag_are_pytorchs():
-    from profdb.ingest.rollup.arithmetic import CAUSAL_PLACES
+    from profdb.ingest.rollup.arithmetic.attention import CAUSAL_PLACES
 
     for name, place in CAUSAL_PLACES.items():
         assert getattr(torch.ops.aten, name).default._schema.arguments[place].name == "is_causal", name

@@ -105,9 +105,9 @@ def test_a_job_is_recorded_and_gives_the_result_that_it_gives_alone(db, record, 
     assert [(run.run, run.ranks_present) for run in db.runs()] == [("r", ranks)]
     found = db.steps("r", rank=0)
     assert [(step.status, step.samples) for step in found.steps] == [("warmup", samples)] + [("ok", samples)] * 5
-    # Its ninth call is the last before the recording, and is a request's first.
-    phases = ["decode"] * 3 + ["prefill"] + ["decode"] * 2 if "generate" in script else [None] * 6
-    assert [step.phase for step in found.steps] in (phases, phases[-1:] + phases[:-1])
+    # Eight calls, or two requests, go before the recording.
+    phases = ["prefill", "decode", "decode", "decode", "prefill", "decode"] if "generate" in script else [None] * 6
+    assert [step.phase for step in found.steps] == phases
     assert calls.items() <= calls_by_class(db).items()
     assert 0 < found.unprofiled_step_ns < 3e6 * found.averages[0].total
     assert db.show("r").environment["version.torch"].startswith("2.")

@@ -45,7 +45,7 @@ def test_an_external_id_names_the_operator_unless_it_repeats_the_correlation(lit
     assert kernels == [("new", "elsewhere"), ("old", "around")]
 
 
-def test_self_time_counts_overlapping_children_once(lite, tmp_path):
+def test_a_moment_under_overlapping_calls_is_the_self_time_of_the_later(lite, tmp_path):
     events = [
         span("parent", 0, 100),
         span("a", 10, 30),
@@ -54,7 +54,7 @@ def test_self_time_counts_overlapping_children_once(lite, tmp_path):
         span("x", 0, 50, tid=2),
     ]
     lite.ingest(trace(tmp_path / "t.json", events))
-    expected = {"parent": 50_000, "a": 25_000, "b": 30_000, "leaf": 5000, "x": 50_000}
+    expected = {"parent": 50_000, "a": 15_000, "b": 30_000, "leaf": 5000, "x": 50_000}
     assert dict(rows(lite, "select name, self_ns from v_op_stat")) == expected
     assert dict(rows(lite, "select op_key, self_ns from v_op_step")) == expected
 

@@ -82,6 +82,9 @@ class _Plane:
         recording = self._recording
         model = self.stats.get("gpu_device_name") or self.stats.get("device_type_string")
         recording.facts.device_model = recording.facts.device_model or (str(model) if model else None)
+        for key, stat in (("tflops", "peak_teraflops_per_second"), ("gb_per_s", "peak_hbm_bw_gigabytes_per_second")):
+            if isinstance(peak := self.stats.get(stat), int | float) and 0 < peak < 1e12:
+                recording.settings.setdefault(f"peak.{key}", str(peak))
         for line in sorted(self._plane.lines, key=lambda line: line.name != xla.STEP_LINE):
             track = recording.track(
                 self._plane.name, line.id, thread=line.display_name or line.name, device=self._device

@@ -11,6 +11,7 @@ from profdb.ingest.reader.recording import Recording, Step
 from profdb.ingest.reader.text import flatten
 from profdb.ingest.reader.values import json_integer
 
+_ARCHITECTURE = ("computeMajor", "computeMinor", "numSms", "totalGlobalMem")
 _SETTINGS = ("with_stack", "with_flops", "with_modules", "record_shapes", "profile_memory")
 
 
@@ -32,7 +33,7 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
     properties = header.get("deviceProperties")
     gpus = [_object(gpu) for gpu in properties] if isinstance(properties, list) else []
     gpu = next((gpu for gpu in gpus if id_text(gpu.get("id")) in devices), gpus[0] if gpus and devices else {})
-    facts.device_model = str(gpu["name"]) if gpu.get("name") else facts.device_model
+    facts.device_model = _model(gpu) or facts.device_model
     if has_memory and (capacity := _count(gpu.get("totalGlobalMem"), 2**62)):
         recording.add("memory_summary", capacity_bytes=capacity)
 
@@ -48,6 +49,15 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
         recording.settings.setdefault("profiler.profile_memory", "1")
     if "profdb_job" in header:
         apply_job(recording, header["profdb_job"])
+
+
+def _model(gpu: dict[str, Any]) -> str | None:
+    """Some of AMD's devices state no name, or one that fits many."""
+    name = str(gpu.get("name") or "")
+    major, minor, units, memory = (_count(gpu.get(key), 2**62) for key in _ARCHITECTURE)
+    if name in ("", "AMD Radeon Graphics") and major and units and memory:
+        return f"{name or 'GPU'} of architecture {major}.{minor or 0}, {units} units, {round(memory / 2**30)} GiB"
+    return name or None
 
 
 def exported_sources(header: dict[str, Any]) -> list[dict[str, Any]]:

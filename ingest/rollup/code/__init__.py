@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from profdb.db.columns import NULL, Ints, Mask
@@ -11,11 +12,15 @@ from profdb.ingest.reader.spool import Spool
 from profdb.ingest.rollup.arguments import Arguments
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.code.frames import Frames
+from profdb.ingest.rollup.code.graphs.captures import Captures, Graph
+from profdb.ingest.rollup.code.graphs.replays import Replays
 from profdb.ingest.rollup.code.operator_calls import OperatorCall, OperatorCalls
 from profdb.ingest.rollup.code.paths import ROOT_PATH, Paths
+from profdb.ingest.rollup.code.provenance import Provenance
 from profdb.ingest.rollup.code.threads import ThreadPaths
 from profdb.ingest.rollup.columns import ColumnSet
 from profdb.ingest.rollup.tree import Tree
+from profdb.ingest.rollup.tree.slices import Slices
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class CodeColumns(ColumnSet):
     operator_call: Ints
     """The innermost operator with its inputs that it is, or lies in, or was launched by; else -1."""
     is_operator_call: Mask
+    replayed_op: Ints
+    """For a graph's kernel, the operator that it was captured in; else NULL."""
 
 
 @dataclass(frozen=True)
@@ -40,44 +47,60 @@ class Code:
     of_slices: Spool[CodeColumns]
 
 
-def find_code_paths(recording: Recording, catalog: Catalog, arguments: Arguments, tree: Tree) -> Code:
+def find_code_paths(
+    recording: Recording, catalog: Catalog, arguments: Arguments, tree: Tree, graphs: list[Graph]
+) -> Code:
+    """`graphs` are those that other sources captured."""
     frames = Frames(catalog)
     paths = Paths(recording.problems, catalog.names, frames, has_autograd=tree.has_sequence_numbers)
-    threads = ThreadPaths(recording, catalog, arguments, frames, paths)
+    threads = ThreadPaths(recording, catalog, arguments, frames, paths, Provenance(recording, catalog, frames, tree))
     operators = OperatorCalls(recording, catalog, arguments)
-    of_calls = _BySeq(Spool(recording.folder / "code-of-calls"))
-    for first_seq, columns in _of_calls(catalog, tree, threads, operators):
-        of_calls.append(first_seq, columns)
+    captures = Captures(catalog, arguments, paths, operators.all)
+    of_calls, only_captured = _BySeq(Spool(recording.folder / "code-of-calls")), []
+    for slices, columns in _of_calls(catalog, tree, threads, operators):
+        only_captured.append(captures.add(slices, columns.path, columns.operator_call))
+        of_calls.append(int(slices.seq[0]), columns)
+    for graph in captures.graphs:
+        recording.add("captured_graph", graph=msgspec.json.encode(graph).decode())
 
     # Device work may be stamped earlier than its launch, so it goes after all calls.
+    replays = Replays(recording, catalog, tree, [*captures.graphs, *graphs], paths, operators)
     of_slices: Spool[CodeColumns] = Spool(recording.folder / "code")
-    for (slices, launches), own in zip(tree, of_calls.buckets, strict=True):
+    for (slices, launches), own, unrun in zip(tree, of_calls.buckets, only_captured, strict=True):
         found = launches[launches.is_found]
         own.path[found.row] = of_calls.find(found.path_seq).path
         own.operator_call[found.row] = of_calls.find(found.inputs_seq).operator_call
-        operator_call, is_operator_call = operators.with_device_work(slices, own.operator_call)
-        of_slices.append(
-            CodeColumns(threads.with_leaves(slices, own.path), own.parent_path, operator_call, is_operator_call)
+        rows, replayed = replays.of(slices, found, own.path)
+        own.path[rows], own.operator_call[rows], own.replayed_op[rows] = (
+            replayed.path,
+            replayed.operator_call,
+            replayed.op,
         )
+        operator_call, is_call = operators.with_device_work(slices, own.operator_call)
+        is_call[rows], is_call[unrun] = replayed.begins_call, False
+        path = threads.with_leaves(slices, own.path)
+        of_slices.append(CodeColumns(path, own.parent_path, operator_call, is_call, own.replayed_op))
     of_calls.buckets.clear()
     return Code(frames, paths, operators.all, operators.device_ns_by_site(), of_slices)
 
 
 def _of_calls(
     catalog: Catalog, tree: Tree, threads: ThreadPaths, operators: OperatorCalls
-) -> Iterator[tuple[int, CodeColumns]]:
-    """Each bucket's first `seq`, and its columns. Only the calls have their values yet."""
+) -> Iterator[tuple[Slices, CodeColumns]]:
+    """Each bucket, and its columns. Only the calls have their values yet."""
     for slices, calls, parent in tree.calls(catalog):
         path, operator_call = threads.of(calls, parent), operators.of(calls, parent)
         columns, is_new = _unplaced(len(slices)), calls.is_new
         columns.path[calls.row[is_new]] = path[is_new]
         columns.parent_path[calls.row[is_new]] = np.where(parent < 0, -1, path[parent])[is_new]
         columns.operator_call[calls.row[is_new]] = operator_call[is_new]
-        yield int(slices.seq[0]), columns
+        yield slices, columns
 
 
 def _unplaced(count: int) -> CodeColumns:
-    return CodeColumns(np.full(count, ROOT_PATH), np.full(count, -1), np.full(count, -1), np.zeros(count, bool))
+    return CodeColumns(
+        np.full(count, ROOT_PATH), np.full(count, -1), np.full(count, -1), np.zeros(count, bool), np.full(count, NULL)
+    )
 
 
 class _BySeq:

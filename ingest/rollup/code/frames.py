@@ -11,6 +11,7 @@ from profdb.db.columns import Mask
 from profdb.db.meanings.kinds import is_device_work, kind_of
 from profdb.db.meanings.names import op_key
 from profdb.db.names import storable
+from profdb.ingest.reader.chrome.job import SourceLine
 from profdb.ingest.reader.recording import Site
 from profdb.ingest.rollup.catalog import Catalog
 
@@ -32,11 +33,14 @@ class Frame(NamedTuple):
     line_kind: str | None = None
     """Whether `line` is where a function is `defined`, or the `exact` one that runs."""
     function_class: str | None = None
+    line_key: str | None = None
+    fused_from: str | None = None
+    """Both as in the table `frame`."""
 
     @property
     def identity(self) -> tuple[str, str, str | None]:
         """The same in every build and wherever the code is installed."""
-        return self.kind, self.name, self.file and self.file.rpartition("/")[2]
+        return self.kind, self.name + (self.line_key or ""), self.file and self.file.rpartition("/")[2]
 
 
 ROOT = Frame("root", "")
@@ -94,6 +98,18 @@ class Frames:
         """The user's functions in a stack that an operator states, each with the line that made the call."""
         frames = (self._function(storable(line.strip())) for line in reversed(stack.split(";")))
         return [frame._replace(line_kind="exact") for frame in frames if frame.kind == "function" and frame.file]
+
+    def of_source_lines(self, stack: list[SourceLine]) -> list[Frame]:
+        """A compiled call's stack. It has no instances of modules, so each class stands for all of its own."""
+        frames = []
+        for at in stack:
+            file = _INSTALL_PREFIX.sub("", at.file.replace("\\", "/"))
+            if not self._is_library_file(file):
+                if at.function_class and self._names.means("module_method", at.function):
+                    frames.append(Frame("scope", at.function_class))
+                exact = Frame("function", at.function, file, at.line, line_kind="exact", line_key=at.line_key)
+                frames.append(exact._replace(function_class=at.function_class))
+        return frames
 
     def _number(self, frame: Frame) -> int:
         if frame not in self._numbers:
@@ -161,4 +177,4 @@ def module_class(frame: Frame) -> str:
     """`Linear_3` is a `Linear`, and so is MindSpore's `fc1-Linear`."""
     if frame.kind == "annotation":
         return frame.name
-    return re.sub(r"_\d+$", "", frame.name if frame.kind == "module" else frame.name.rpartition("-")[2])
+    return re.sub(r"_(\d+|\*)$", "", frame.name if frame.kind == "module" else frame.name.rpartition("-")[2])

@@ -76,11 +76,13 @@ class Paths:
             above = self.all[above].parent
         if frame.kind == "function" and (again := self._recursion(above, frame)) is not None:
             return again
+        if frame.kind == "scope" and self._is_in_class(above, frame.name):
+            return above
         if frame.kind in ("annotation", "operator") and (hooked := self._hooked(above, frame)) is not None:
             above, autograd = hooked, Autograd.BEGINS_BACKWARD
         parent = self.all[above]
         phase = self._phase(parent, frame, autograd)
-        key = (above, frame.identity, frame.line if frame.line_kind == "exact" else None, phase)
+        key = (above, frame.identity, frame.line if frame.line_kind == "exact" else None, frame.fused_from, phase)
         if key not in self._numbers:
             # Kernels keep their paths, so that device time is never taken for the host's.
             if (len(self.all) >= MOST_PATHS or parent.depth >= MOST_DEPTH) and frame.kind != "kernel":
@@ -89,6 +91,21 @@ class Paths:
             self._numbers[key] = len(self.all)
             self.all.append(self._new(above, frame, phase, autograd))
         return self._numbers[key]
+
+    def _is_in_class(self, number: int, name: str) -> bool:
+        """The stack of a compiled call begins with the module whose call Python has recorded too."""
+        path = self.all[number]
+        return (
+            self._has_modules
+            and path.module >= 0
+            and path.frame.line_key is None
+            and self.modules[path.module].module_class == name
+        )
+
+    def frames_to(self, number: int) -> list[Frame]:
+        """From the root down, each with the phase that it has there."""
+        paths = [self.all[path] for path in self._ancestors(number)][-2::-1]
+        return [path.frame._replace(phase=path.phase) for path in paths if path.frame.kind != "library"]
 
     def _hooked(self, above: int, frame: Frame) -> int | None:
         """For a hook in the backward pass, the path of the module that it was put on."""
@@ -110,7 +127,12 @@ class Paths:
         path.in_autograd = parent.in_autograd or autograd == Autograd.BEGINS_BACKWARD
         path.function_is_caller = frame.kind != "function" and (frame.kind == "module" or parent.function_is_caller)
         if frame.kind == "function":
-            if self._has_modules and parent.module >= 0 and self._names.means("module_method", frame.name):
+            if (
+                self._has_modules
+                and parent.module >= 0
+                and not frame.line_key
+                and self._names.means("module_method", frame.name)
+            ):
                 module = self.modules[parent.module]
                 path.frame = frame = frame._replace(function_class=module.module_class)
                 module.forward = module.forward or frame

@@ -25,6 +25,7 @@ from profdb.ingest.rollup.arguments import Arguments
 from profdb.ingest.rollup.catalog import Catalog
 from profdb.ingest.rollup.code.frames import Frames
 from profdb.ingest.rollup.code.paths import ROOT_PATH, Autograd, Paths
+from profdb.ingest.rollup.code.provenance import Provenance
 from profdb.ingest.rollup.forests import depths, descend
 from profdb.ingest.rollup.tree.slices import Calls, Slices
 
@@ -33,8 +34,15 @@ _DEEPEST_BACKWARD = 3
 
 class ThreadPaths:
     def __init__(
-        self, recording: Recording, catalog: Catalog, arguments: Arguments, frames: Frames, paths: Paths
+        self,
+        recording: Recording,
+        catalog: Catalog,
+        arguments: Arguments,
+        frames: Frames,
+        paths: Paths,
+        provenance: Provenance,
     ) -> None:
+        self._provenance = provenance
         self._catalog, self._arguments, self._frames, self._paths = catalog, arguments, frames, paths
         # Each thread counts its own sequence numbers, and a recomputation runs on autograd's thread.
         self._forward_operators = Lookup(recording.folder / "forward", "path")
@@ -59,7 +67,12 @@ class ThreadPaths:
         passes = calls.carry(self._passes, 0)
         if begins_backward.any() or passes.any():
             passes = depths(parent, passes + begins_backward, begins_backward.astype(np.int64))
-        labels = (self._frames.of_site[calls.site], autograd, self._stated_stacks(calls))
+        labels = (
+            self._frames.of_site[calls.site],
+            autograd,
+            self._stated_stacks(calls),
+            self._provenance.of(calls.seq),
+        )
 
         path, rounds = calls.carry(self._path, ROOT_PATH), np.minimum(passes, _DEEPEST_BACKWARD)
         for number in range(int(rounds.max(initial=0)) + 1):
@@ -120,7 +133,11 @@ class ThreadPaths:
         signatures = self._arguments.signature(calls.arg_set)
         return np.where(self._has_stack[signatures], signatures, 0)
 
-    def _find_child(self, above: int, frame: int, autograd: int, stack: int) -> int:
+    def _find_child(self, above: int, frame: int, autograd: int, stack: int, compiled: int) -> int:
+        if compiled >= 0:
+            for each in self._provenance.frames(compiled, self._frames.all[frame]):
+                above = self._paths.below(above, each)
+            return above
         if stack and self._paths.all[above].operator < 0:
             for caller in self._frames.in_text(self._arguments.signatures[stack].stack or ""):
                 above = self._paths.below(above, caller)

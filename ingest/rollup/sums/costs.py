@@ -52,6 +52,7 @@ def write_costs(recording: Recording, catalog: Catalog, code: Code, sums: PathSu
         is_transfer = any(catalog.names.means(meaning, frame.name) for meaning in ("host_transfer", "other_transfer"))
         return "transfer" if frame.kind == "kernel" and is_transfer else None
 
+    is_matrix = cache(lambda frame: frame.kind == "kernel" and catalog.names.means("matrix", frame.name))
     found: dict[_Key, Counter[str]] = defaultdict(Counter)
     for row in totals:
         frame, owner = code.paths.all[row["path"]].frame, owners[row["operator_call"]]
@@ -70,6 +71,7 @@ def write_costs(recording: Recording, catalog: Catalog, code: Code, sums: PathSu
             continue
         figures["host_ns"] += row["host_ns"]
         figures["device_ns"] += row["device_ns"]
+        figures["steady_matrix_ns"] += row["steady_device_ns"] * is_matrix(frame)
         figures["steady_ns"] += row["steady_device_ns" if catalog.has_device else "steady_host_ns"]
     for key, figures in found.items():
         if figures["device_ns" if catalog.has_device else "calls"]:
@@ -94,6 +96,7 @@ def _write_row(recording: Recording, key: _Key, figures: Counter[str], *, has_de
         host_ns=figures["host_ns"],
         steady_calls=figures["steady_calls"],
         steady_ns=figures["steady_ns"],
+        steady_matrix_ns=figures["steady_matrix_ns"],
     )
 
 

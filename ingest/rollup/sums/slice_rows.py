@@ -70,7 +70,11 @@ def write_slices(recording: Recording, tree: Tree, steps: Steps, code: Code) -> 
         }
         recording.output.append(("slice", {name: of for name, of in row.items() if of.max() != NULL} | others))
         if len(found):
-            links = {"launch_seq": found.launch_seq, "operator_seq": found.operator_seq, "op_id": found.op}
+            links = {
+                "launch_seq": found.launch_seq,
+                "operator_seq": found.operator_seq,
+                "op_id": known.launched_by[found.row],
+            }
             recording.output.append(("launch", {"seq": slices.seq[found.row], **links}))
         yield known
 
@@ -85,11 +89,12 @@ def _side_by_side(slices: Slices, launches: Launches, step: Ints, of_code: CodeC
         "parent_seq": with_launches(slices.parent_seq, launches.parent_seq),
         "depth": with_launches(slices.depth, launches.depth),
     }
+    launched_by = with_launches(np.full(len(slices), NULL), launches.op)
     earlier_stages: Columns = vars(slices) | tree | vars(of_code)
     return KnownSlices(
         **earlier_stages,
         step=step,
         launch_ns=launches.times_of(slices),
         launch_track=with_launches(np.full(len(slices), -1), launches.track),
-        launched_by=with_launches(np.full(len(slices), NULL), launches.op),
+        launched_by=np.where(of_code.replayed_op == NULL, launched_by, of_code.replayed_op),
     )

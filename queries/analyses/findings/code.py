@@ -76,10 +76,10 @@ class InCode:
                     operator=roof.name,
                 )
 
-    def place_of(self, finding: Finding, kernel: str | None) -> str | None:
+    def place_of(self, finding: Finding, kernels: set[str]) -> str | None:
         if cause := {"input_starvation": "input", "idle_device": "host"}.get(finding.code):
             return _most([each for each in self._idle.culprits if each.cause == cause]) or self._place_of_input(cause)
-        return self._place(FRAME.c.name == kernel) if finding.code == "dominant_operator" and kernel else None
+        return self._place(FRAME.c.name.in_(kernels)) if finding.code == "dominant_operator" else None
 
     def _place_of_input(self, cause: str) -> str | None:
         return self._place(FRAME.c.phase == "input") if cause == "input" else None

@@ -20,9 +20,9 @@ _FIXES: dict[str, _Factor] = {
 }
 
 
-def with_gains(scope: Scope, findings: list[Finding], whole_ns: float, dominant: str | None) -> list[Finding]:
+def with_gains(scope: Scope, findings: list[Finding], whole_ns: float, dominant: set[str]) -> list[Finding]:
     """An operator cannot vanish, so the gain of the `dominant` one is that of halving it."""
-    fixes = _FIXES | {"dominant_operator": lambda work: 0.5 if work.key == dominant else None}
+    fixes = _FIXES | {"dominant_operator": lambda work: 0.5 if work.key in dominant else None}
 
     @cache
     def replay(rank: int | None) -> Replay | None:

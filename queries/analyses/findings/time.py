@@ -5,10 +5,16 @@ from statistics import median
 
 from profdb.db.meanings.names import Names
 from profdb.db.tables import events, rollups
-from profdb.db.units import bandwidth, duration, shortened
+from profdb.db.units import bandwidth, duration, kernel_family, shortened
 from profdb.db.words import named_ranks
 from profdb.queries.analyses import cluster, queues
-from profdb.queries.analyses.breakdown import DeviceTime, device_times, operator_times, ranks_with_collectives_apart
+from profdb.queries.analyses.breakdown import (
+    DeviceTime,
+    OperatorTime,
+    device_times,
+    operator_times,
+    ranks_with_collectives_apart,
+)
 from profdb.queries.analyses.collectives import collectives
 from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.findings.compiling import compile_times
@@ -16,7 +22,7 @@ from profdb.queries.analyses.overhead import unprofiled_step
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
 # The part of a step from which each finding is worth a line.
-_INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.20, 0.60, 0.01
+_INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.20, 0.50, 0.01
 _COPIES, _OVERHEAD = 0.20, 0.10
 
 
@@ -31,8 +37,8 @@ class StepTime:
         self.whole_ns = (
             mean(times.step_ns for times in self.splits) or step_ns or mean(times.span_ns for times in self.splits)
         )
-        self.dominant: str | None = None
-        """The operator of the finding `dominant_operator`."""
+        self.dominant: set[str] = set()
+        """The operators of the finding `dominant_operator`."""
         self._unit = f"each {scope.phase + ' ' if scope.phase else ''}step" if step_ns else "the capture"
 
     def findings(self) -> Iterator[Finding]:
@@ -189,21 +195,33 @@ class StepTime:
         computing = set(self._scope.values(self._scope.select(events.op, OP_KEY).where(OP.role == "compute")))
         of_host = [operator for operator in host if operator.kind in ("cpu_op", "tf_op")]
         of_host = [operator for operator in of_host if not self._names.means("compilation", operator.name or "")]
-        top = next(iter([k for k in kernels if k.name in computing] if self._has_device else of_host), None)
-        if top and top.name and self.whole_ns:
-            # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
-            time_ns = top.time_ns / max([1, *(times.devices for times in self.splits)])
-            is_matrix = any(self._names.means(of, top.name.rpartition("/")[2]) for of in ("matrix", "whole_graph"))
-            limit = _MATRIX_OPERATOR if is_matrix else _OPERATOR
-            if time_ns > limit * self.whole_ns:
-                self.dominant = top.name
+        candidates = [kernel for kernel in kernels if kernel.name in computing] if self._has_device else of_host
+        families = grouped((each for each in candidates if each.name), lambda each: kernel_family(each.name or ""))
+        # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
+        devices = max([1, *(times.devices for times in self.splits)])
+        for alike in ([*candidates[:1]], max(families.values(), key=_total_ns, default=[])):
+            name, time_ns = (alike and alike[0].name) or "", _total_ns(alike) / devices
+            is_matrix = any(self._names.means(of, name.rpartition("/")[2]) for of in ("matrix", "whole_graph"))
+            if name and self.whole_ns and time_ns > (_MATRIX_OPERATOR if is_matrix else _OPERATOR) * self.whole_ns:
+                self.dominant = {each.name for each in alike if each.name}
+                what = (
+                    f"{len(alike)} kernels {shortened(kernel_family(name), 80)} take"
+                    if alike[1:]
+                    else f"{shortened(name, 90)} takes"
+                )
                 yield Finding(
                     "dominant_operator",
-                    "One operator takes much of the time",
+                    "One family of kernels takes much of the time"
+                    if alike[1:]
+                    else "One operator takes much of the time",
                     [],
-                    f"{shortened(top.name, 90)} takes {duration(time_ns)} of {self._unit}.",
-                    "Check its input shapes and precision in `profdb search RUN op_shape`, or replace it "
-                    "with a fused one.",
+                    f"{what} {duration(time_ns)} of {self._unit}.",
+                    "Check its input shapes and precision in `profdb roofline`, or replace it with a fused one.",
                     min(time_ns, self.whole_ns),
-                    operator=top.name,
+                    operator=name,
                 )
+                return
+
+
+def _total_ns(operators: list[OperatorTime]) -> float:
+    return sum(each.time_ns for each in operators)
