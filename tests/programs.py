@@ -1,6 +1,8 @@
 """Traces of small made-up programs, written as the program would run. Times are microseconds."""
 
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count
 
 from inputs import span, trace
 
@@ -125,3 +127,26 @@ def training(*, steps=4, widths=(64, 64, 64), lengths=(128,), edit=None, slower=
                     program.op("aten::add_", 10 * width / 64, [[64, width]] * 2)
             program.sync()
     return program
+
+
+def copying(where, times=4, device=100):
+    return lambda program, place: [
+        program.op("aten::contiguous", device, [[8, 8]]) for _ in range(times * (place in where))
+    ]
+
+
+class Nights:
+    def __init__(self, db, folder):
+        self.db, self.folder, self.days = db, folder, count()
+
+    def run(self, commit=None, speed=1, labels=None, **options):
+        day = next(self.days)
+        path = training(speed=speed, **options).save(self.folder / f"{day}.json")
+        started = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)
+        self.db.ingest(
+            path, run=f"n{day}", workload="w", commit=commit, labels=labels or {}, started_at=started, jobs=1
+        )
+        return self.db.check(f"n{day}")
+
+
+ADDED = {"edit": copying(["Block_1"], 2)}

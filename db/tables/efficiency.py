@@ -84,6 +84,9 @@ collective = rollup_table(
     integer("ordinal", "Its place among the step's calls of this collective and group.", required=True),
     integer("siblings", "How many those are.", required=True),
     small_integer("module_id"),
+    text("group_key", "Stands for the group's ranks."),
+    small_integer("peer", "For a send or a receive, the rank at its other end. For a batch, that of one of them."),
+    boolean("sends", "Whether it sends to that rank, or receives from it."),
 )
 
 memory_holder = rollup_table(

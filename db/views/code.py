@@ -14,12 +14,17 @@ _SEQ = Field("seq", "t.seq", "integer", "Position in the source, from 0.")
 
 # A collective ends on all ranks at once, so its shortest call did not wait. No clocks are compared. A step in which
 # a rank made more or fewer calls is not matched, since their order tells nothing then.
-_MATCHED = (
-    "OVER (PARTITION BY r.name, s.format, t.group_name, t.collective, t.step, t.siblings, t.ordinal, "
-    "CASE WHEN t.collective IN ('all_to_all', 'gather', 'scatter') THEN NULL ELSE t.size_bytes END)"
+_SAME_CALL = (
+    *("r.name", "s.format", "t.step", "t.group_name", "t.group_key", "t.siblings", "t.ordinal"),
+    "CASE WHEN t.peer IS NULL THEN t.collective END",
+    "CASE WHEN t.peer IS NULL AND t.collective NOT IN ('all_to_all', 'gather', 'scatter') THEN t.size_bytes END",
+    # A send and its receive have one sender and one receiver.
+    "CASE WHEN t.sends THEN s.rank ELSE t.peer END",
+    "CASE WHEN NOT t.sends THEN s.rank ELSE t.peer END",
 )
+_MATCHED = f"OVER (PARTITION BY {', '.join(_SAME_CALL)})"
 _IS_MATCHED = (
-    f"t.collective NOT IN ('send', 'recv', 'send_recv', 'other') AND count(*) {_MATCHED} > 1 "
+    f"(t.peer IS NOT NULL OR t.collective NOT IN ('send', 'recv', 'send_recv', 'other')) "
     f"AND count(*) {_MATCHED} <= coalesce(t.group_size, 2147483647) AND min(s.rank) {_MATCHED} < max(s.rank) {_MATCHED}"
 )
 _WAIT = f"CASE WHEN {_IS_MATCHED} THEN t.dur_ns - min(t.dur_ns) {_MATCHED} END"
@@ -145,6 +150,14 @@ VIEWS = [
             _SEQ,
         ],
         _MODULE,
+    ).extended(
+        *stored("t", efficiency.collective, "peer", "sends"),
+        Field(
+            "call_id",
+            f"CASE WHEN {_IS_MATCHED} THEN min(CAST(s.id AS BIGINT) * 4294967296 + t.seq) {_MATCHED} END",
+            "integer",
+            "The same on all ranks that take part in the call; NULL if it has no match.",
+        ),
     ),
     fact_view(
         "v_memory_holder",

@@ -23,6 +23,8 @@ def replay(connection: sa.Connection, source: StoredSource, folder: Path) -> Rec
     recording.owns_steps, recording.shares_steps = source.owns_steps, source.shares_steps
     recording.facts.device, recording.facts.world_size = source.device, source.world_size
     stored = _Stored(connection, source.id)
+    recording.facts.rank = source.rank
+    recording.settings.update({row["key"]: row["value"] for row in stored.rows(runs.setting)})
     for row in stored.rows(rollups.stated_step):
         recording.steps[row["step"]] = Step(**{field.name: row[field.name] for field in fields(Step)})
     states_step = _replay_sites(stored, recording)

@@ -36,6 +36,8 @@ class Signature(NamedTuple):
     pairs: int | None = None
     keys: int | None = None
     """Of a server's batch: the pairs of a query and a key that it attends to, and its keys."""
+    group_ranks: str | None = None
+    peer: float | None = None
 
 
 class _Usual(msgspec.Struct, gc=False):
@@ -157,6 +159,8 @@ def _whole(args: dict[str, Any]) -> Signature:
         collective=text("Collective name"),
         group=text("Process Group Name", "group name"),
         group_size=number("Group size"),
+        group_ranks=text("Process Group Ranks"),
+        peer=number("Src Rank", "Dst Rank"),
         elements=number("In msg nelems", "Out msg nelems", "count"),
         dtype=text("dtype", "data_type"),
     )

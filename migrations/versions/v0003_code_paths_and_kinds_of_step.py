@@ -31,6 +31,12 @@ def upgrade() -> None:
     _add("step", *_optional(INT64, "samples", "tokens", "compile_ns", "cycle"))
     _add("step_breakdown", *_optional(INT64, "cycle"))
     _add("op_cost", *_optional(INT64, "steady_matrix_ns"))
+    _add(
+        "collective",
+        sa.Column("group_key", sa.Text()),
+        sa.Column("peer", sa.Integer()),
+        sa.Column("sends", sa.Boolean()),
+    )
     _add("op_step", *_optional(INT64, "nested_ns"))
     _add("work", *_optional(sa.Double(), "samples", "tokens", "input_tokens", "passes"))
     for table in ("frame", "culprit"):

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from profdb.db.meanings.kinds import HOST_KINDS, is_device_work
 from profdb.db.tables import details, events, rollups
 from profdb.db.words import counted, some
+from profdb.queries.analyses.ranks.spread import RankSpread, spread, spread_label
 from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import OP, OP_KEY, SOURCE, Row, Scope, by_id, grouped, mean, once, percent
@@ -54,6 +55,7 @@ class OperatorTime:
     """For a launcher, the kernels and copies that it launched."""
     time_ns: float
     """Self time on the host. For a launcher, the device time of what it launched."""
+    over_ranks: RankSpread | None = None
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,24 @@ class Breakdown(Tabular):
                 "launchers",
                 f"Device time by the operator that launched it{phase}",
                 self.launchers,
-                "name calls time_ns",
+                "name calls time_ns over_ranks",
                 headings={"calls": "kernels"},
-                labels={"name": lambda row: row["name"] or "(launch not recorded)"},
+                labels={"name": lambda row: row["name"] or "(launch not recorded)", "over_ranks": spread_label},
             ),
-            table("kernels", f"Device time by kernel{phase}", self.kernels, "name calls time_ns"),
-            table("host", f"Host self time{phase}", self.host, "name calls time_ns"),
+            table(
+                "kernels",
+                f"Device time by kernel{phase}",
+                self.kernels,
+                "name calls time_ns over_ranks",
+                labels={"over_ranks": spread_label},
+            ),
+            table(
+                "host",
+                f"Host self time{phase}",
+                self.host,
+                "name calls time_ns over_ranks",
+                labels={"over_ranks": spread_label},
+            ),
         ]
         lacking = None if self.ranks or self.host else "timeline. `profdb search` shows its operators' totals"
         return Layout([], tables, self.notes, lacking)
@@ -178,7 +192,7 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
     steps = scope.counted_steps()
     spent, launcher = rollups.op_step, events.op.alias("launcher")
     keys = (
-        *(SOURCE.format, SOURCE.basis, OP.kind, OP.role, OP_KEY.label("name")),
+        *(SOURCE.rank, SOURCE.format, SOURCE.basis, OP.kind, OP.role, OP_KEY.label("name")),
         sa.func.coalesce(launcher.c.op_key, launcher.c.name).label("launcher"),
     )
     sums = (sa.func.sum(spent.c.calls).label("calls"), sa.func.sum(spent.c.self_ns).label("ns"))
@@ -190,11 +204,20 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
     on_device = [row for row in rows if is_device_work(row["kind"], row["role"])]
     on_host = [row for row in rows if row["kind"] in HOST_KINDS and row["name"] != "ProfilerStep"]
 
+    of_ranks = {each.rank: each for each in device_times(scope)}
+    step_ns = mean(each.span_ns for each in of_ranks.values()) or 0
+
+    def over_ranks(found: list[Row]) -> RankSpread | None:
+        by_rank = dict.fromkeys(of_ranks, 0.0)
+        for row in (row for row in found if row["rank"] in of_ranks):
+            by_rank[row["rank"]] += row["ns"] / of_ranks[row["rank"]].steps
+        return spread(by_rank, of_ranks, step_ns)
+
     def ranked(groups: dict[tuple[str, str | None], list[Row]]) -> list[OperatorTime]:
-        times = [
-            OperatorTime(*key, *(sum(row[c] / steps[row["format"]] for row in found) for c in ("calls", "ns")))
-            for key, found in groups.items()
-        ]
+        times = []
+        for key, found in groups.items():
+            calls, time_ns = (sum(row[name] / steps[row["format"]] for row in found) for name in ("calls", "ns"))
+            times.append(OperatorTime(*key, calls, time_ns, over_ranks(found)))
         return sorted(times, key=lambda time: (-round(time.time_ns, 3), time.name or ""))
 
     launched = on_device if any(row["launcher"] for row in on_device) else []

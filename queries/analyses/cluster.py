@@ -1,20 +1,21 @@
 """The ranks side by side, their links, and the one that the others wait for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import sqlalchemy as sa
 
 from profdb.db.tables import details, rollups
 from profdb.db.units import duration
+from profdb.db.words import some
 from profdb.queries.analyses import memory, work
 from profdb.queries.analyses.breakdown import device_times
-from profdb.queries.layout import Layout, table
+from profdb.queries.analyses.ranks.lateness import latest_rank
+from profdb.queries.analyses.ranks.pipelines import Pipeline, pipeline
+from profdb.queries.analyses.ranks.waiting import account
+from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import (
-    OP,
-    OP_KEY,
-    SOURCE,
     Row,
     Scope,
     grouped,
@@ -23,6 +24,12 @@ from profdb.queries.scope import (
 
 STRAGGLER_SHARE = 0.05
 """A rank is named if it holds the others up by this part of a step."""
+_WAITS_LEAST = "it waits least for the others"
+_OF_VENDOR = Note(
+    "vendors_waiting",
+    "Transfer and waiting are as the vendor's communication table states them: the sum over all collectives that it "
+    "files under a step. Those may run side by side and past the step's end, so the sum can exceed the step.",
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class RankTimes:
     exposed_communication_ns: float | None
     transfer_ns: float | None
     wait_ns: float | None
-    """Where the vendor does not tell them apart, the quickest rank's time in each collective is the transfer."""
+    """In each call, the time of the rank that came last is the transfer. Or as the vendor states both."""
     peak_memory_bytes: int | None
     mflops: float | None
 
@@ -59,6 +66,8 @@ class Straggler:
     delay_ns: float
     """Per step, against the median of the other ranks."""
     evidence: str
+    lead_ns: float | None = None
+    """Against the next latest rank, which sets the pace once this one has caught up."""
 
 
 @dataclass(frozen=True)
@@ -68,27 +77,60 @@ class Cluster(Tabular):
     straggler: Straggler | None
     unjudged: str | None = None
     """Why no straggler could be looked for."""
+    pipeline: Pipeline | None = None
+    notes: list[str] = field(default_factory=list)
+    coded_notes: list[Note] = field(default_factory=list)
 
     def layout(self) -> Layout:
-        opening = self.unjudged or "No rank stands out."
+        opening = [self.unjudged or "No rank stands out."]
         if slow := self.straggler:
-            opening = f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."
-        return Layout(
-            [opening], [table("ranks", "Per step", self.ranks), table("links", "Links, per step", self.links)]
-        )
+            opening = [f"Rank {slow.rank} is the straggler: {slow.evidence}, by {duration(slow.delay_ns)} a step."]
+        stages = self.pipeline.stages if self.pipeline else []
+        tables = [
+            table("ranks", "Per step", self.ranks),
+            table("stages", "Pipeline stages, per step", stages, labels={"ranks": lambda row: some(row["ranks"], 8)}),
+            table("links", "Links, per step", self.links),
+        ]
+        return Layout(opening + ([self.pipeline.in_words] if self.pipeline else []), tables, self.notes)
 
 
 def cluster(scope: Scope) -> Cluster:
     # Waiting and straggling are relative, so every rank is read even if one was asked for.
-    ranks = _rank_times(replace(scope, rank=None))
-    spans = {times.rank: times.span_ns for times in device_times(replace(scope, rank=None))}
+    everyone = replace(scope, rank=None)
+    ranks, of_vendor = _rank_times(everyone), bool(_per_step(everyone, details.communication))
+    spans = {times.rank: times.span_ns for times in device_times(everyone)}
     timed = [replace(times, step_ns=times.step_ns or spans.get(times.rank)) for times in ranks]
     timed = [times for times in timed if times.step_ns]
     chosen = [times for times in ranks if scope.rank in (None, times.rank)]
     if len(timed) < 2:
         why = "The run has one rank." if len(ranks) < 2 else "Fewer than two ranks have steps or a timeline."
         return Cluster(chosen, _links(scope), None, why)
-    return Cluster(chosen, _links(scope), _straggler(timed))
+    if of_vendor or not account(everyone).waits:
+        return Cluster(
+            chosen,
+            _links(scope),
+            _straggler(timed),
+            None,
+            pipeline(everyone),
+            **noted(_OF_VENDOR if of_vendor else None),
+        )
+    return Cluster(
+        chosen, _links(scope), _awaited(everyone, timed), None, pipeline(everyone), **noted(account(everyone).note)
+    )
+
+
+def _awaited(scope: Scope, timed: list[RankTimes]) -> Straggler | None:
+    """Waiting that compute hides holds nobody up."""
+    if not (late := latest_rank(scope)):
+        return None
+    exposed = {times.rank: times.exposed_communication_ns for times in timed}
+    others = [ns for rank in late.others if (ns := exposed.get(rank)) is not None]
+    not_hidden = median(others) - (exposed.get(late.rank) or 0) if others else late.delay_ns
+    delay_ns = min(late.delay_ns, not_hidden)
+    if delay_ns <= STRAGGLER_SHARE * median(times.step_ns or 0 for times in timed):
+        return None
+    evidence = _WAITS_LEAST + ", beyond the waiting that their compute hides" * (not_hidden < 0.99 * late.delay_ns)
+    return Straggler(late.rank, delay_ns, evidence, min(late.lead_ns, delay_ns))
 
 
 def _steady(scope: Scope, rows: list[Row]) -> list[Row]:
@@ -110,7 +152,7 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
     steps = grouped(scope.all(rollups.step, scope.counted(rollups.step)), "rank")
     stages = grouped(_steady(scope, scope.all(details.step_stage, details.step_stage.c.step.is_not(None))), "rank")
     of_vendor = _per_step(scope, details.communication)
-    traffic = grouped(of_vendor or _estimated_traffic(scope), "rank")
+    traffic = grouped(of_vendor or _traffic_of_calls(scope), "rank")
     devices = {times.rank: times for times in device_times(scope)}
     peaks = {use.rank: use.peak_bytes for use in memory.per_rank(scope)}
     arithmetic = {count.rank: count.mflops for count in work.flops(scope).ranks}
@@ -137,26 +179,9 @@ def _rank_times(scope: Scope) -> list[RankTimes]:
     ]
 
 
-def _estimated_traffic(scope: Scope) -> list[Row]:
-    """A collective ends together on all ranks, so what one spends in it beyond the quickest is waiting."""
-    if len({source["rank"] for source in scope.sources()}) < 2:
-        return []
-    spent = rollups.op_step
-    keys = (SOURCE.rank, SOURCE.id, spent.c.step, OP_KEY.label("name"))
-    query = scope.select_with_op(spent, *keys, sa.func.sum(spent.c.total_ns).label("ns"))
-    rows = scope.rows(query.where(OP.role == "communication", scope.counted(spent)).group_by(*keys))
-    if len({row["rank"] for row in rows}) < 2:
-        return []
-    quickest = {
-        key: min(row["ns"] for row in found) for key, found in grouped(rows, lambda r: (r["step"], r["name"])).items()
-    }
-    traffic = []
-    for found in grouped(rows, lambda row: (row["id"], row["step"])).values():
-        transfer = sum(quickest[row["step"], row["name"]] for row in found)
-        traffic.append(
-            {"rank": found[0]["rank"], "transfer_ns": transfer, "wait_ns": sum(r["ns"] for r in found) - transfer}
-        )
-    return traffic
+def _traffic_of_calls(scope: Scope) -> list[Row]:
+    calls = account(scope)
+    return [{"rank": rank, "transfer_ns": calls.transfer_ns(rank), "wait_ns": ns} for rank, ns in calls.waits.items()]
 
 
 def _links(scope: Scope) -> list[Link]:
@@ -171,6 +196,7 @@ def _links(scope: Scope) -> list[Link]:
 
 
 def _straggler(timed: list[RankTimes]) -> Straggler | None:
+    """Where no calls are matched."""
     # Synchronous ranks all take equally long. The slow one is the one that spends least of that in collectives.
     if all(times.exposed_communication_ns for times in timed):
         lateness = {t.rank: (t.step_ns or 0) - (t.exposed_communication_ns or 0) for t in timed}
@@ -178,7 +204,7 @@ def _straggler(timed: list[RankTimes]) -> Straggler | None:
     elif all(times.wait_ns is not None for times in timed):
         lateness, evidence = (
             {t.rank: -min(t.wait_ns or 0, t.step_ns or 0) for t in timed},
-            "it waits least for the others",
+            _WAITS_LEAST,
         )
     else:
         lateness, evidence = {t.rank: t.step_ns or 0 for t in timed}, "its steps take longest"

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.tables import code
 from profdb.queries.analyses.compiled import hidden_code_notes
+from profdb.queries.analyses.ranks.spread import RankSpread, spread, spread_label
 from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, NO_PATHS, OPERATOR, PATH, STACKS_ADVICE, Steady
 from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.layout import Layout, Note, Table, file_label, function_label, noted, table
@@ -40,6 +42,8 @@ class ModuleTime:
     file: str | None
     line: int | None
     line_kind: str | None = None
+    over_ranks: RankSpread | None = None
+    """Of its device time, or of the host's without a device."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,10 @@ class Modules(Tabular):
     coded_notes: list[Note] = field(default_factory=list)
 
     def layout(self) -> Layout:
-        unit, labels = _unit(self.step_ns), {"module": lambda row: row["module"].rpartition("/")[2], "file": file_label}
+        unit, labels = (
+            _unit(self.step_ns),
+            {"module": lambda row: row["module"].rpartition("/")[2], "file": file_label, "over_ranks": spread_label},
+        )
         tables = [
             table("phases", f"Phases in {unit}", self.phases, f"phase {_sides(self.phases)}"),
             _by_phase(
@@ -82,7 +89,7 @@ class Modules(Tabular):
                 f"Modules in {unit}, with their children",
                 self.modules,
                 self.phases,
-                "module {times} file",
+                "module {times} over_ranks file",
                 headings={"file": "defined at"},
                 labels=labels,
                 indented="module",
@@ -160,6 +167,11 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
             name = described[name]["parent"]
     children = grouped(sorted(within), lambda name: described[name]["parent"])
     cost = _cost(rows)
+    by_rank = steady.by_rank(module.module, cost)
+
+    def over_ranks(inside: list[Row]) -> RankSpread | None:
+        totals = np.sum([by_rank[name] for name in {row["module"] for row in inside}], axis=0) if by_rank else []
+        return spread(dict(zip(steady.ranks, map(float, totals), strict=False)), steady.ranks, steady.step_ns)
 
     def tree(names: list[str], depth: int) -> Iterator[ModuleTime]:
         groups = grouped(names, lambda name: name if instances else pattern(name)).values()
@@ -183,6 +195,7 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
                 first["file"],
                 first["line"],
                 "defined" if first["line"] is not None else None,
+                over_ranks(inside),
             )
             yield from tree([child for name in alike for child in children.get(name, ())], depth + 1)
 

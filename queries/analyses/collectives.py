@@ -1,21 +1,18 @@
 """Collectives, matched across ranks by group and order. No two hosts' clocks are compared."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-import sqlalchemy as sa
-
-from profdb.db.tables import efficiency
 from profdb.db.units import duration
-from profdb.db.views import VIEWS
+from profdb.queries.analyses.ranks.lateness import Lateness, latest_rank
+from profdb.queries.analyses.ranks.pipelines import pipeline
+from profdb.queries.analyses.ranks.waiting import Account, account
 from profdb.queries.causes import Cause, Explainer
 from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
-from profdb.queries.scope import Row, Scope, grouped, mean
+from profdb.queries.scope import Row, Scope, grouped
 
-_CALL = VIEWS["v_collective"].table.c
-MOST_CALLS, _FEWEST_STEPS = 5000, 5
 _SLOWER_BY = 0.05
 
 
@@ -43,7 +40,7 @@ class LateRank:
     calls_percent: float
     """The part of the matched calls to which it came last."""
     wait_ns: float
-    """How long another rank waits for it in a step."""
+    """How much longer than it the median of the other ranks waits in a step."""
     doing: list[Cause]
     """Where it spends more time than the rank that waits longest."""
 
@@ -68,52 +65,25 @@ class Collectives(Tabular):
 
 
 def collectives(scope: Scope, top: int | None = None, *, all_steps: bool = False) -> Collectives:
-    # The view matches calls among all ranks, so a rank is chosen only afterwards.
-    everyone = Scope(scope.connection, scope.run, step=scope.step, phase=scope.phase)
-    steps, sampled = everyone.counted_step_keys(), None if all_steps else some_steps(everyone)
-    query = sa.select(VIEWS["v_collective"].table).where(_CALL.run == scope.run.name)
-    notes = []
-    if sampled:
-        count, query = len({step for _, step in steps}), query.where(_CALL.step.in_(sampled))
-        notes.append(
-            Note(
-                "sampled_steps",
-                f"These are {len(sampled):,} of its {count:,} steps, evenly spread. "
-                "`profdb collectives --all-steps` reads all.",
-            )
-        )
-        steps = {key for key in steps if key[1] in sampled}
-    rows = scope.rows(query.order_by(_CALL.source_id, _CALL.seq))
-    rows = [row for row in rows if (row["source_id"], row["step"]) in steps]
-    rows = [row for row in rows if row["step"] is not None] or rows
-    _note_late_ranks(rows)
-    shown = [row for row in rows if scope.rank in (None, row["rank"])]
+    everyone = account(scope, all_steps=all_steps)
+    shown = [row for row in everyone.calls if scope.rank in (None, row["rank"])]
     if not shown:
         none = "The run has no collectives on a timeline. `profdb cluster` shows Ascend's tables of them."
         return Collectives([], None, **noted(Note("no_collectives", none)))
-    sources = {row["source_id"] for row in shown}
-    count = sum(source_id in sources for source_id, _ in steps)
-    found = []
+    count = sum(everyone.steps[rank] for rank in {row["rank"] for row in shown})
+    found, in_pipeline = [], pipeline(replace(scope, rank=None)) is not None
     for key, calls in grouped(
         shown, lambda r: (r["collective"], r["group_name"], r["group_size"], r["size_bytes"])
     ).items():
         waits = [row["wait_ns"] for row in calls if row["wait_ns"] is not None]
-        blamed = _blamed(calls)
+        blamed = None if in_pipeline else _blamed(calls)
         times = (len(calls) / count, sum(row["dur_ns"] for row in calls) / count, sum(waits) / count if waits else None)
         name, group, ranks, size = key
-        found.append(Collective(name, group, ranks, size, *times, bus_bandwidth(calls), blamed[0] if blamed else None))
+        found.append(Collective(name, group, ranks, size, *times, bus_bandwidth(calls), blamed))
     found.sort(key=lambda each: (-round(each.time_ns), each.collective, each.size_bytes or 0))
-    return Collectives(found[:top], _late(everyone, rows, len(steps)), **noted(*notes, *_notes(rows)))
-
-
-def some_steps(scope: Scope) -> set[int] | None:
-    """Where the calls are too many to match them quickly."""
-    calls = scope.values(scope.select(efficiency.collective, sa.func.count()))[0]
-    if calls <= MOST_CALLS:
-        return None
-    steps = sorted({step for _, step in scope.counted_step_keys() if step is not None})
-    count = max(_FEWEST_STEPS, len(steps) * MOST_CALLS // calls)
-    return {steps[n * len(steps) // count] for n in range(count)} if count < len(steps) else None
+    late = latest_rank(scope, all_steps=all_steps)
+    notes = noted(everyone.note, *_notes(everyone.calls, has_shapes="record_shapes" in scope.settings("profiler.")))
+    return Collectives(found[:top], _described(scope, everyone, late) if late else None, **notes)
 
 
 def bus_bandwidth(calls: list[Row]) -> float | None:
@@ -122,54 +92,26 @@ def bus_bandwidth(calls: list[Row]) -> float | None:
     return sum(rate * ns for rate, ns in known) / sum(ns for _, ns in known) if known else None
 
 
-def _note_late_ranks(rows: list[Row]) -> None:
-    matched = (row for row in rows if row["wait_ns"] is not None)
-    for calls in grouped(matched, lambda r: (r["group_name"], r["collective"], r["step"], r["ordinal"])).values():
-        late = min(calls, key=lambda row: row["wait_ns"])["rank"]
-        for row in calls:
-            row["late_rank"] = late
-
-
-def _blamed(calls: list[Row]) -> tuple[int, int] | None:
+def _blamed(calls: list[Row]) -> int | None:
     waited: Counter[int] = Counter()
     for row in calls:
         if row["wait_ns"]:
             waited[row["late_rank"]] += row["wait_ns"]
-    return waited.most_common(1)[0] if waited else None
+    return waited.most_common(1)[0][0] if waited else None
 
 
-def _waited(calls: list[Row]) -> int:
-    """Calls wait side by side, and that time counts once."""
-    total, reach = 0, -(2**63)
-    for start, end in sorted((row["start_ns"], row["start_ns"] + row["wait_ns"]) for row in calls):
-        total, reach = total + max(0, end - max(start, reach)), max(reach, end)
-    return total
-
-
-def _late(scope: Scope, rows: list[Row], rank_steps: int) -> LateRank | None:
-    if not (blamed := _blamed(rows)):
-        return None
-    rank = blamed[0]
-    ranks = grouped(rows, "rank")
-    own = [row for row in ranks[rank] if row["wait_ns"] is not None]
-    waited = sum(_waited([row for row in calls if row.get("late_rank") == rank]) for calls in ranks.values())
-    wait_ns = waited / (rank_steps / len(ranks) * (len(ranks) - 1))
+def _described(scope: Scope, everyone: Account, late: Lateness) -> LateRank:
+    own = [row for row in everyone.by_rank[late.rank] if row["call_id"]]
+    waiting = late.others[-1]
     explainer = Explainer(scope.connection, [scope.run.id], scope.phase)
     works = {work.source_id: work for work in explainer.works.get(scope.run.id, ())}
-    waiting = max(
-        ranks, key=lambda other: mean(row["wait_ns"] for row in ranks[other] if row.get("late_rank") == rank) or 0
-    )
-    sides = [works.get(ranks[each][0]["source_id"]) for each in (waiting, rank)]
-    doing: list[Cause] = []
-    if sides[0] and sides[1]:
-        causes = explainer.between(sides[0], sides[1]).causes
-        doing = sorted((c for c in causes if c.change_ns > _SLOWER_BY * wait_ns), key=lambda cause: -cause.change_ns)[
-            :3
-        ]
-    return LateRank(rank, 100 * fmean(row["late_rank"] == rank for row in own), wait_ns, doing)
+    other, slow = (works.get(everyone.by_rank[rank][0]["source_id"]) for rank in (waiting, late.rank))
+    causes = explainer.between(other, slow).causes if other and slow else []
+    doing = sorted((c for c in causes if c.change_ns > _SLOWER_BY * late.delay_ns), key=lambda cause: -cause.change_ns)
+    return LateRank(late.rank, 100 * fmean(row["late_rank"] == late.rank for row in own), late.delay_ns, doing[:3])
 
 
-def _notes(rows: list[Row]) -> list[Note]:
+def _notes(rows: list[Row], *, has_shapes: bool) -> list[Note]:
     notes = []
     if len({row["rank"] for row in rows}) < 2:
         notes.append(
@@ -185,10 +127,6 @@ def _notes(rows: list[Row]) -> list[Note]:
     if any(row["wait_ns"] is not None and row["group_name"] is None and row["group_size"] is None for row in rows):
         notes.append(Note("unnamed_groups", "The files do not name the groups, so all ranks are taken to be one."))
     if any(row["size_bytes"] is None or row["group_size"] is None for row in rows):
-        notes.append(
-            Note(
-                "no_sizes",
-                "Bandwidth needs a call's size and its group's. Recent PyTorch records both with `record_shapes=True`.",
-            )
-        )
+        advice = "These files lack one." if has_shapes else "Recent PyTorch records both with `record_shapes=True`."
+        notes.append(Note("no_sizes", f"Bandwidth needs a call's size and its group's. {advice}"))
     return notes

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from profdb.db.tables import efficiency, rollups
 from profdb.db.units import duration
+from profdb.queries.analyses.ranks.spread import RankSpread, spread, spread_label
 from profdb.queries.analyses.steady import FRAME, FUNCTION_COLUMNS, OPERATOR, STACKS_ADVICE, Steady
 from profdb.queries.causes.cause import Place
 from profdb.queries.layout import Layout, Note, function_label, noted, table
@@ -29,6 +30,7 @@ class IdleCause:
     """`input`, `host`, `compile`, `queued` or `unknown`, as in `v_idle`."""
     total_ns: float
     step_percent: float | None
+    over_ranks: RankSpread | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Idle(Tabular):
         )
         labels = {"function": function_label, "operator": lambda row: row["operator"] or row["call"]}
         tables = [
-            table("idle_causes", "Causes", self.causes),
+            table("idle_causes", "Causes", self.causes, labels={"over_ranks": spread_label}),
             table("culprits", "What the host did meanwhile", self.culprits, culprits, labels=labels),
             table("synchronisations", "Synchronisations", self.synchronisations, waits, labels=labels),
         ]
@@ -116,7 +118,8 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
     keys = _CULPRIT["cause", "kind", "culprit", "function", "file", "line", "line_kind", "function_class"]
     query = scope.select(efficiency.idle, *keys, sa.func.sum(_IDLE.total_ns).label("ns")).group_by(*keys)
     query = query.join(efficiency.culprit, by_id(efficiency.culprit, _IDLE.culprit_id))
-    rows = scope.rows(query.where(scope.counted(efficiency.idle), SOURCE.id.in_({row["source_id"] for row in steps})))
+    query = query.where(scope.counted(efficiency.idle), SOURCE.id.in_({row["source_id"] for row in steps}))
+    rows = scope.rows(query)
 
     def share(total: float) -> tuple[float, float | None]:
         return total / devices, percent(total / devices, span_ns)
@@ -132,7 +135,13 @@ def idle(scope: Scope, top: int | None = None) -> Idle:
         for row in rows
     ]
     culprits.sort(key=lambda each: (-round(each.total_ns), each.cause, each.culprit or "", each.place, each.reason))
-    causes = [IdleCause(cause, *share(sum(row["ns"] for row in of))) for cause, of in grouped(rows, "cause").items()]
+    by_rank = query.with_only_columns(_CULPRIT.cause, SOURCE.rank, sa.func.sum(_IDLE.total_ns).label("ns"))
+    of_ranks = grouped(scope.rows(by_rank.group_by(None).group_by(_CULPRIT.cause, SOURCE.rank)), "cause")
+    rank_devices = {rank: sum(row["split_devices"] for row in own) for rank, own in grouped(steps, "rank").items()}
+    causes = []
+    for cause, own in of_ranks.items():
+        over_ranks = spread({row["rank"]: row["ns"] / rank_devices[row["rank"]] for row in own}, rank_devices, span_ns)
+        causes.append(IdleCause(cause, *share(sum(row["ns"] for row in own)), over_ranks))
     causes.sort(key=lambda each: (-each.total_ns, each.cause))
     notes = []
     if causes and causes[0].cause == "unknown":

@@ -1,9 +1,12 @@
 """The code paths of a run's steady steps, from which several analyses take their means."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
+from profdb.db.columns import Floats
 from profdb.db.tables import code
 from profdb.queries.layout import Note
 from profdb.queries.scope import SOURCE, Clause, Query, Row, Scope, by_id
@@ -34,6 +37,7 @@ class Steady:
         self.works = [row for row in works if best and row["format"] == best["format"]]
         self.steps = sum(row["steps"] for row in self.works)
         self.step_ns = sum(row["steps"] * row["step_ns"] for row in self.works) / max(1, self.steps)
+        self.ranks = sorted({row["rank"] for row in self.works})
         self.has_steps = any(row["basis"] != "capture" for row in self.works)
         self._chosen: Clause = sa.and_(chosen, SOURCE.format == (best["format"] if best else ""))
 
@@ -51,3 +55,15 @@ class Steady:
         query = query.outerjoin(OPERATOR, by_id(OPERATOR, PATH.operator_id)).where(where)
         rows = self.scope.rows(query.group_by(*keys))
         return [row | {name: row[name] / self.steps for name in names} for row in rows]
+
+    def by_rank(self, key: Any, figure: str) -> dict[Any, Floats]:
+        """A figure's mean for a step on each of `ranks`, by a column of a path's module. Empty for one rank."""
+        found: dict[Any, Floats] = defaultdict(lambda: np.zeros(len(self.ranks)))
+        places, steps = {rank: place for place, rank in enumerate(self.ranks)}, Counter[int]()
+        for work in self.works:
+            steps[work["rank"]] += work["steps"]
+        total = sa.func.sum(sa.cast(PATH[f"step_{figure}"], sa.Double) * WORK.steps)
+        query = self.select(code.code_path, key, SOURCE.rank, total).group_by(key, SOURCE.rank)
+        for name, rank, ns in self.scope.connection.execute(query) if len(self.ranks) > 1 else ():
+            found[name][places[rank]] = ns / steps[rank]
+        return found

@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from profdb.db.tables import details, efficiency, rollups, runs
 from profdb.db.views import VIEWS
-from profdb.queries.analyses.collectives import MOST_CALLS, bus_bandwidth, some_steps
+from profdb.queries.analyses.collectives import bus_bandwidth
 from profdb.queries.analyses.overhead import UNPROFILED, unprofiled_steps
+from profdb.queries.analyses.ranks.waiting import MOST_CALLS, some_steps
 from profdb.queries.analyses.roofline import utilizations
 from profdb.queries.rows import records
 from profdb.queries.runs import RunRef

@@ -27,7 +27,11 @@ def in_words(
     is_judged_by_work = has_work and why.is_comparable and (why.is_priced or not work or _has_grown(work, why))
     is_alike = any(cause.kind == "machine" and cause.change_ns > 0 for cause in why.causes)
     if not step.failed and (step.change_percent or 0) > limits.step_percent:
-        doubt = "All code is slower alike, which is the machine's doing" if why.is_slower_host else _NOISY
+        doubt = (
+            "All code is slower alike, which is the machine's doing"
+            if why.is_slower_host and not (work and work.failed)
+            else _NOISY
+        )
         sentences.append(doubt + ", so the verdict rests on the work" * is_judged_by_work + ".")
     elif step.failed and is_alike and not work:
         sentences.append("All of it is slower alike, so look at the machine and its libraries first.")

@@ -9,7 +9,8 @@ import pytest
 from inputs import capture as write_capture
 
 from profdb import capture
-from profdb.capture.launch import job_name
+from profdb.capture.agent.environment import launchers_rank
+from profdb.capture.launch import job_name, shared_name
 
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "GROUP_WORLD_SIZE": "1", "WORLD_SIZE": "2"}
 NODES = {"TORCHELASTIC_RUN_ID": "fixed", "GROUP_WORLD_SIZE": "2", "WORLD_SIZE": "2"}
@@ -73,3 +74,50 @@ def test_the_handler_records_the_commit_and_compresses(lite, tmp_path, monkeypat
     assert lite.get("latest").commit_sha == subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     (path,) = (tmp_path / "traces").iterdir()
     assert (path.suffix, path.read_bytes()[:2]) == (".gz", b"\x1f\x8b")
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"},
+        {"WORLD_SIZE": "8", "MASTER_PORT": "1"},
+    ],
+    ids=["an interactive shell", "a batch script"],
+)
+def test_what_a_shell_exports_makes_no_job(monkeypatch, shared):
+    monkeypatch.setattr(os, "environ", shared | {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0"})
+    assert (shared_name(), launchers_rank()) == (None, None)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK"])
+def test_a_task_has_its_launchers_rank(monkeypatch, variable):
+    monkeypatch.setattr(os, "environ", {variable: "3", "SLURM_STEP_NUM_TASKS": "4"})
+    assert launchers_rank() == 3
+
+
+@pytest.mark.parametrize("apart", ["folders", "hosts", "nothing"])
+def test_jobs_that_start_together_keep_their_ranks_or_a_warning_says_so(lite, tmp_path, apart):
+    for job, starts in enumerate(((0, 40, 80), (90, 10, 50))):
+        for rank, late_ms in enumerate(starts):
+            path = tmp_path / (f"{job}/rank{rank}/t.json" if apart == "folders" else f"{job}-{rank}.json")
+            host = f"node{job}" if apart == "hosts" else "node"
+            write_capture(
+                path,
+                rank=rank,
+                world=3,
+                minute=late_ms / 60_000,
+                kernel_us=100 + job,
+                host=host,
+                pid=10 * job + rank + 1,
+            )
+    report = lite.ingest(tmp_path, jobs=1)
+    mixed = lite.sql("select run from v_op_stat where kind = 'kernel' group by run having min(max_ns) < max(max_ns)")
+    if apart == "nothing":
+        assert report.warnings
+    else:
+        assert (len(report.runs), mixed.rows, report.warnings) == (2, [], [])
+
+
+def test_a_job_without_pytorch_keeps_its_status_and_says_that_nothing_was_recorded(cli, tmp_path):
+    done = cli("run", "--torch", "--", sys.executable, "-c", "exit(4)")
+    assert (done.status, done.err.startswith("Nothing was recorded: no process")) == (4, True)

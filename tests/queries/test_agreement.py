@@ -1,5 +1,6 @@
 """Two commands never give two figures for one thing."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -74,6 +75,40 @@ def hold_phases_and_modules(db):
     if path.steps:
         time = {each.step: 1e6 * each.total for each in db.steps("r", rank=path.rank).steps if each.total}
         assert path.step_ns == near(sum(time[number] for number in path.steps) / len(path.steps))
+
+
+def hold_waiting(db):
+    """Calls that wait side by side count once in a rank's waiting, and each in its collective's."""
+    cluster, collectives = db.cluster("r"), db.collectives("r", top=10**6)
+    slow = [finding.ranks[0] for finding in db.diagnose("r") if finding.code == "slow_rank"]
+    assert slow == ([cluster.straggler.rank] if cluster.straggler else [])
+    if "vendors_waiting" in [note.code for note in cluster.coded_notes]:
+        return
+    steps = {each.rank: each.steps for each in db.breakdown("r").ranks}
+    stored = dict(
+        rows(db, "select rank, sum(wait_ns) from v_collective where counted and wait_ns is not null group by 1")
+    )
+    waits = {each.rank: each.wait_ns for each in cluster.ranks if each.wait_ns is not None}
+    assert waits.keys() == stored.keys()
+    for rank, wait_ns in waits.items():
+        summed = sum(each.wait_ns or 0 for each in db.collectives("r", rank=rank, top=10**6).collectives)
+        assert wait_ns - 1 <= summed == near(stored[rank] / steps[rank])
+    if waits and cluster.straggler:
+        assert cluster.straggler.rank == collectives.late.rank
+        assert cluster.straggler.delay_ns <= collectives.late.wait_ns <= max(waits.values()) - min(waits.values())
+
+
+def test_waiting_on_every_real_run_of_several_ranks(make_url, corpus):
+    cases = (case for file in corpus.parent.glob("expected/*.json") for case in json.loads(file.read_text())["cases"])
+    tried = 0
+    for folder in sorted({corpus / case["path"] for case in cases if "args" not in case and not case["exit"]}):
+        if folder.is_dir() and len(list(folder.iterdir())) > 1 and folder.parent.name not in ("graphs", "tensorflow"):
+            with profdb.connect(make_url("sqlite")) as db:
+                db.ingest(folder, run="r", rollups_only=True)
+                if db.get("r").ranks_present > 1:
+                    hold_waiting(db)
+                    tried += 1
+    assert tried > 15
 
 
 def hold_everything(db):

@@ -2,21 +2,14 @@
 
 import json
 import re
-from datetime import UTC, datetime, timedelta
-from itertools import count
+from datetime import UTC, datetime
 
 import pytest
-from programs import training
+from programs import ADDED, Nights, copying, training
 
 import profdb
 from profdb import reports
 from profdb.samples.pytorch import Job, write_trace
-
-
-def copying(where, times=4, device=100):
-    return lambda program, place: [
-        program.op("aten::contiguous", device, [[8, 8]]) for _ in range(times * (place in where))
-    ]
 
 
 @pytest.fixture
@@ -128,21 +121,6 @@ def test_the_same_work_taking_longer_is_named_at_its_kernel(causes):
     assert (found.work_changed, found.change_ns, found.change_percent) == (False, 200_000, 100)
 
 
-class Nights:
-    def __init__(self, db, folder):
-        self.db, self.folder, self.days = db, folder, count()
-
-    def run(self, commit=None, speed=1, labels=None, **options):
-        day = next(self.days)
-        path = training(speed=speed, **options).save(self.folder / f"{day}.json")
-        started = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)
-        self.db.ingest(
-            path, run=f"n{day}", workload="w", commit=commit, labels=labels or {}, started_at=started, jobs=1
-        )
-        return self.db.check(f"n{day}")
-
-
-ADDED = {"edit": copying(["Block_1"], 2)}
 SLOWER = {"slower": {"Linear_0": 5}}
 
 

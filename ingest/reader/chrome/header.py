@@ -41,6 +41,11 @@ def apply_header(recording: Recording, header: dict[str, Any], *, has_memory: bo
     versions = {key.removesuffix("_version"): value for key, value in header.items() if key.endswith("_version")}
     versions = {key: str(value) for key, value in versions.items() if isinstance(value, int | str | Decimal)}
     recording.settings.update(flatten(versions | {"nccl": distributed.get("nccl_version")}, "version"))
+    if isinstance(groups := distributed.get("pg_config"), list) and len(groups) == 1:
+        # With several groups, gloo's calls do not tell theirs.
+        recording.settings.update(
+            flatten({key: _object(groups[0]).get(f"pg_{key}") for key in ("name", "size")}, "only_group")
+        )
     if any(site.kind == "python_function" for site in recording.sites):
         recording.settings.setdefault("profiler.with_stack", "1")
     if any(site.shapes for site in recording.sites):

@@ -33,9 +33,7 @@ def cost(name: str, op_type: str | None, shapes: str | None, signature: Signatur
         return _by_formula(name, call)
     try:
         if model := _model(name, op_type, signature):
-            found = model(call)
-            is_product = found.family == "fused" and found.flops and built_in_match("matrix", name)
-            return found._replace(family="gemm") if is_product else found
+            return model(call)
     except (ValueError, IndexError, ZeroDivisionError):
         pass
     return _as_stated(signature)

@@ -36,11 +36,11 @@ def for_each(call: Call) -> Cost:
 
 
 def fused(call: Call) -> Cost:
-    """A compiler's kernel has its results among its arguments. A template states its arithmetic."""
+    """A compiler's kernel has its results among its arguments. A matrix template states its arithmetic."""
     places = call.are_tensors(len(call.shapes))
     dtype = call.type(max(places, key=lambda place: prod(call.shapes[place])))[0]
     flops = call.signature.flops or None
-    return Cost("fused", dtype, flops, call.signature.bytes or call.bytes(*places))
+    return Cost("gemm" if flops else "fused", dtype, flops, call.signature.bytes or call.bytes(*places))
 
 
 _BY_NAMES: list[tuple[str, Model]] = [

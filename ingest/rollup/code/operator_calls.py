@@ -37,7 +37,9 @@ class OperatorCalls:
         self._recording, self._catalog, self._arguments = recording, catalog, arguments
         self.all: list[OperatorCall] = []
         self._is_operator = catalog.operator | (catalog.annotation & (catalog.has_shapes | catalog.starts_collective))
-        self._reads_values = catalog.where(lambda site: reads_values(site.name))
+        self._reads_values = catalog.where(lambda site: reads_values(site.name)) | catalog.means(
+            "peer_operator", catalog.operator
+        )
         self._states_cost = arguments.where(lambda s: (s.flops, s.bytes, s.collective, s.elements) != (None,) * 4)
         self._numbers: dict[tuple[int, int, int, int], int] = {}
         self._replayed: dict[tuple[object, ...], int] = {}

@@ -127,12 +127,7 @@ class Paths:
         path.in_autograd = parent.in_autograd or autograd == Autograd.BEGINS_BACKWARD
         path.function_is_caller = frame.kind != "function" and (frame.kind == "module" or parent.function_is_caller)
         if frame.kind == "function":
-            if (
-                self._has_modules
-                and parent.module >= 0
-                and not frame.line_key
-                and self._names.means("module_method", frame.name)
-            ):
+            if not frame.line_key and self._names.means("module_method", frame.name) and self._is_modules_own(above):
                 module = self.modules[parent.module]
                 path.frame = frame = frame._replace(function_class=module.module_class)
                 module.forward = module.forward or frame
@@ -142,6 +137,12 @@ class Paths:
         elif frame.kind == "operator" and parent.operator < 0:
             path.operator = len(self.all)
         return path
+
+    def _is_modules_own(self, above: int) -> bool:
+        """Whether only decorators lie between a module and a method on this path."""
+        frames = (self.all[number].frame for number in self._ancestors(above))
+        decisive = (of for of in frames if of.kind not in ("function", "library", "annotation") or of.function_class)
+        return next(decisive).kind == "module"
 
     def _is_module(self, frame: Frame) -> bool:
         """In a source without modules, the program's own ranges stand in for them."""

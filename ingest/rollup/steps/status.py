@@ -145,8 +145,12 @@ def _cut_off(alike: list[int], contents: Contents, may_be_cut: list[bool]) -> It
     counts = Counter(count for count in device_slices[alike].tolist() if count)
     usual = max(counts, key=lambda count: (counts[count], count), default=0)
     is_regular = counts[usual] >= 2 and 2 * counts[usual] >= counts.total()
+    # Under gradient accumulation a step with less work is whole, if earlier steps often have just as much.
+    often = [count for count, steps in counts.items() if steps >= 3]
     alike, has_lost_end = list(alike), False
     while len(alike) > 1 and device_slices[alike[-1]] < (usual if is_regular else min(usual, 1)):
+        if device_slices[alike[-1]] in often:
+            break
         has_lost_end = True
         yield alike.pop()
     for edge, is_open in zip((alike[0], alike[-1]), may_be_cut, strict=True):

@@ -15,6 +15,7 @@ from profdb.ingest.rollup.sums.memory import MemoryHolders
 from profdb.ingest.rollup.sums.operators import OperatorSums
 from profdb.ingest.rollup.sums.overview import Overview
 from profdb.ingest.rollup.sums.path_sums import PathTotals
+from profdb.ingest.rollup.sums.peers import Peers
 from profdb.ingest.rollup.sums.slice_rows import Activity, write_slices
 from profdb.ingest.rollup.sums.step_rows import write_steps
 from profdb.ingest.rollup.tree import Tree
@@ -29,9 +30,10 @@ def write_sums(
     idleness = Idleness(recording, catalog, steps, code)
     holders = MemoryHolders(recording, catalog, arguments)
     compilations = Compilations(recording, catalog, steps, code)
+    peers = Peers(recording, catalog, code)
     activities: Spool[Activity] = Spool(recording.folder / "activities")
     for slices in write_slices(recording, tree, steps, code):
-        for summing in (overview, operators, path_totals, idleness, holders, compilations):
+        for summing in (overview, operators, path_totals, idleness, holders, compilations, peers):
             summing.add(slices)
         activities.append(Activity.among(slices, catalog))
 
@@ -42,7 +44,7 @@ def write_sums(
     idle_by_path = idleness.write(activities)
     write_code(recording, catalog, steps, code, by_path, idle_by_path)
     write_costs(recording, catalog, code, by_path)
-    write_collectives(recording, catalog, steps, code, activities)
+    write_collectives(recording, catalog, steps, code, activities, peers)
     holders.write(code.paths)
     compilations.write()
     recording.facts.own_names = catalog.users_names()

@@ -3,23 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from statistics import fmean
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.db.units import duration
+from profdb.db.units import duration, shortened
 from profdb.db.words import counted
-from profdb.queries.analyses.critical import events
-from profdb.queries.analyses.critical.events import Path, Slice
-from profdb.queries.analyses.critical.graph import Edge, Graph, Window
+from profdb.queries.analyses.critical import events as events
+from profdb.queries.analyses.critical.events import Path as Path
+from profdb.queries.analyses.critical.events import Slice
+from profdb.queries.analyses.critical.graph import Edge as Edge
+from profdb.queries.analyses.critical.graph import Graph as Graph
+from profdb.queries.analyses.critical.graph import Window as Window
+from profdb.queries.analyses.critical.job import JobReplay, Piece
+from profdb.queries.analyses.critical.rank import Factor
 from profdb.queries.causes.matching import common_module, pattern
 from profdb.queries.layout import Layout, Note, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Scope, grouped, percent
 
 MOST_SLICES = 60_000
-_Key = tuple[str, str | None, str | None]
-"""What, a name and a module."""
+_Key = tuple[str, str | None, str | None, int]
+"""What, a name, a module and a rank."""
 _MOST_FACTOR = 1e6
 _ASSUMED = {
     "first_slices_only": f"The capture has no steps, and only its first {counted(MOST_SLICES, 'slice')} were replayed.",
@@ -32,6 +35,9 @@ _ASSUMED = {
     "full_queue": "Launches that blocked on a full queue ({count}) count as waiting, and not as host work.",
     "late_starts": "Device work that started late for no recorded reason ({count}) keeps that delay.",
     "one_rank": "Only this rank is replayed. Its collectives keep their time, waiting for other ranks included.",
+    "some_ranks": "{count} ranks are replayed, the latest among them. The others are taken to change as those do.",
+    "ranks_not_profiled": "{count} ranks were not profiled. They are taken to keep pace with the latest that was.",
+    "unrecorded_waits": "The trace has no synchronisations. Where the host pauses until the device is done, it waits.",
     "no_code_paths": "An older profdb stored these slices without code paths. `profdb db rebuild` adds the modules.",
 }
 
@@ -77,6 +83,8 @@ class CriticalPath(Tabular):
     coded_notes: list[Note] = field(default_factory=list)
     """The assumptions again."""
     scale: dict[str, float] = field(default_factory=dict)
+    ranks: list[OnPath] = field(default_factory=list)
+    """The path's time on each rank that it runs through."""
 
     def layout(self) -> Layout:
         steps = f"the mean of {len(self.steps)} steps" if self.steps else "the whole capture"
@@ -89,78 +97,23 @@ class CriticalPath(Tabular):
         unnamed = {"name": lambda row: row["name"] or "(between calls)"}
         tables = [
             table("path_parts", "What it waits for, as recorded", self.parts),
+            table("path_ranks", "By rank", self.ranks, "name time_ns step_percent"),
             table("path_operators", "By operator", self.operators, labels=unnamed),
             table("path_modules", "By module, without its children", self.modules),
         ]
         return Layout(opening, tables, self.assumptions)
 
 
-class Replay:
-    def __init__(self, scope: Scope, most_slices: int = MOST_SLICES, *, refuses_more: bool = False) -> None:
-        """One step is replayed however large it is, unless that is refused."""
-        self.stretch = events.load(scope, most_slices, refuses_more=refuses_more)
-        if not self.stretch.slices:
-            raise NotFoundError(f"{scope.run.name} has no calls or device work in those steps.")
-        self.graph = Graph(self.stretch)
-        self.times = self.graph.recorded()
-        self._end = (windows := self.graph.windows(self.times))[-1]
-        self.windows = self._counted(windows)
-        self.step_ns = _mean(self.windows)
-
-    def predict(self, own_factor: Callable[[Slice], float | None]) -> float:
-        """Work without a factor of its own has that of the call around it; a backward operator, its forward one's."""
-        slices = self.stretch.slices
-        factors: dict[Slice | None, float | None] = {work: own_factor(work) for work in slices}
-        of_paths = {
-            work.path: factor for work in slices if (factor := factors[work]) is not None and work.is_on_own_path
-        }
-
-        @cache
-        def inherited(path: Path | None) -> float | None:
-            return None if path is None else of_paths[path] if path in of_paths else inherited(path.parent)
-
-        # Device work goes last, since it may be stamped before its launch.
-        for work in sorted(slices, key=lambda each: each.on_device):
-            if factors[work] is None:
-                of_path = inherited(work.path)
-                factors[work] = factors.get(work.parent) if of_path is None else of_path
-        scaled = {work: factor for work, factor in factors.items() if factor is not None}
-        return _mean(self._counted(self.graph.windows(self.graph.replayed(lambda work: scaled.get(work, 1)))))
-
-    def _counted(self, windows: list[Window]) -> list[Window]:
-        return [window for window in windows if window.step is None or window.step in self.stretch.counted]
-
-    def path(self) -> Iterator[tuple[Window, Edge, float, float]]:
-        """Backwards from the end of the last step, and cut to the steps that were asked about."""
-        moment, now, windows = self._end.last, self._end.end, list(self.windows)
-        while windows and moment:
-            edge = max(self.graph.edges[moment], key=lambda e: (self.times[e.after] + e.delay, self.times[e.after]))
-            moment, start = edge.after, min(now, self.times[edge.after])
-            for window in reversed(windows):
-                if max(start, window.start) < min(now, window.end):
-                    yield window, edge, max(start, window.start), min(now, window.end)
-            now, windows = start, [window for window in windows if window.start < start]
-
-
 def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = None) -> CriticalPath:
     for text, factor in scale.items():
         if not text or not 0 <= factor <= _MOST_FACTOR:
             raise UsageError(f"To scale, give a part of a name and a factor from 0 up, not {text[:60]!r} and {factor}.")
-    replay = Replay(scope)
-    spent: Counter[_Key] = Counter()
-    segments: list[Segment] = []
-    for window, edge, start, end in replay.path():
-        name, module = (_name(edge.of), edge.of.path.module) if edge.of else (None, None)
-        spent[edge.what, name, module] += round(end - start)
-        if window is replay.windows[0]:
-            track, origin = edge.of.track if edge.of else None, replay.graph.origin
-            is_more = segments and (segments[-1].what, segments[-1].name, segments[-1].track_id) == (
-                edge.what,
-                name,
-                track,
-            )
-            times = origin + round(start), segments.pop().end_ns if is_more else origin + round(end)
-            segments.append(Segment(edge.what, name, *times, replay.stretch.source["id"], track))
+    job = JobReplay(scope, MOST_SLICES)
+    replay, spent, segments = job.shown, Counter[_Key](), list[Segment]()
+    for piece in job.path():
+        spent[_key(piece)] += round(piece.end - piece.start)
+        if piece.window is replay.windows[0]:
+            _add_segment(segments, piece)
 
     def summed(key: Callable[[_Key], object], name: Callable[[list[_Key]], str | None]) -> list[OnPath]:
         times = [(of, sum(map(spent.__getitem__, of)) / len(replay.windows)) for of in grouped(spent, key).values()]
@@ -168,20 +121,51 @@ def critical_path(scope: Scope, scale: Mapping[str, float], top: int | None = No
         return sorted(found, key=lambda each: (-each.time_ns, each.what, each.name or ""))
 
     modules = summed(lambda key: (key[0], pattern(key[2])), lambda of: common_module([key[2] for key in of]))
-    assumed = list(_assumptions(replay))
+    assumed = list(_assumptions(job))
+    by_name = _by_name(job, scale)
     return CriticalPath(
         summed(lambda key: key[:2], lambda of: of[0][1])[:top],
         [each for each in modules if each.name][:top],
         summed(lambda key: key[0], lambda _: None),
         replay.step_ns,
-        replay.predict(_by_name(replay, scale)) if scale else replay.step_ns,
+        job.predict(lambda _: by_name) if scale else replay.step_ns,
         replay.stretch.source["rank"],
         replay.stretch.counted,
         segments[::-1],
         [note.text for note in assumed],
         assumed,
         dict(scale),
+        summed(lambda key: key[3], lambda of: f"rank {of[0][3]}") if len(job.ranks) > 1 else [],
     )
+
+
+def longest_on_path(job: JobReplay) -> tuple[str, float]:
+    """In words, and its time in a step."""
+    spent: Counter[tuple[str, str | None]] = Counter()
+    for piece in job.path():
+        spent[_key(piece)[:2]] += round(piece.end - piece.start)
+    (what, name), ns = spent.most_common(1)[0] if spent else (("host", None), 0)
+    where = {"host": "on the host", "device": "on the device"}.get(what, f"({what})")
+    return f"{shortened(name) if name else 'time between calls'} {where}", ns / len(job.shown.windows)
+
+
+def _key(piece: Piece) -> _Key:
+    work = piece.edge.of
+    return piece.edge.what, _name(work) if work else None, work.path.module if work else None, piece.replay.rank
+
+
+def _add_segment(segments: list[Segment], piece: Piece) -> None:
+    """They come backwards, and a piece that continues the last one is joined with it."""
+    (what, name, *_), origin = _key(piece), piece.replay.graph.origin
+    place = (piece.replay.stretch.source["id"], piece.edge.of.track if piece.edge.of else None)
+    start_ns, end_ns = (origin + round(time + piece.offset) for time in (piece.start, piece.end))
+    if (
+        segments
+        and (last := segments[-1])
+        and (last.what, last.name, last.source_id, last.track_id) == (what, name, *place)
+    ):
+        end_ns = segments.pop().end_ns
+    segments.append(Segment(what, name, start_ns, end_ns, *place))
 
 
 def _name(work: Slice) -> str | None:
@@ -189,8 +173,8 @@ def _name(work: Slice) -> str | None:
     return None if work.is_mark else work.key if work.role == "communication" else work.path.operator or work.key
 
 
-def _by_name(replay: Replay, scale: Mapping[str, float]) -> Callable[[Slice], float | None]:
-    names = {each.name for each in replay.stretch.slices}
+def _by_name(job: JobReplay, scale: Mapping[str, float]) -> Factor:
+    names = {each.name for replay in job.ranks for each in replay.stretch.slices}
     factors: dict[str, float] = {}
     for text, factor in scale.items():
         if not (matching := [name for name in names if text.lower() in name.lower()]):
@@ -201,7 +185,8 @@ def _by_name(replay: Replay, scale: Mapping[str, float]) -> Callable[[Slice], fl
     return lambda work: factors.get(work.name)
 
 
-def _assumptions(replay: Replay) -> Iterator[Note]:
+def _assumptions(job: JobReplay) -> Iterator[Note]:
+    replay, world_size = job.shown, job.shown.stretch.source["world_size"] or 0
     stretch, work = replay.stretch, [each for each in replay.stretch.slices if each.on_device]
     applying = {
         "first_slices_only": stretch.is_cut,
@@ -209,13 +194,11 @@ def _assumptions(replay: Replay) -> Iterator[Note]:
         "no_launches": bool(work) and not any(each.parent for each in work),
         "no_device": not work,
         **replay.graph.assumed,
-        "one_rank": any(each.role == "communication" for each in work),
+        "one_rank": len(job.ranks) == 1 and any(each.role == "communication" for each in stretch.slices),
+        "some_ranks": len(job.ranks) if 1 < len(job.ranks) < len(job.waits) else 0,
+        "ranks_not_profiled": world_size - len(job.waits) if 1 < len(job.waits) < world_size else 0,
         "no_code_paths": stretch.lacks_paths,
     }
     for code, text in _ASSUMED.items():
         if count := applying.get(code):
             yield Note(code, text.format(count=count))
-
-
-def _mean(windows: list[Window]) -> float:
-    return fmean(window.end - window.start for window in windows)

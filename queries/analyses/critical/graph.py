@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, takewhile
+from math import inf
 from statistics import median
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _SKEW_NS = 10_000
 # Work that starts this soon after another stream's ended, and had nothing else to wait for, waited for that.
 _HANDOVER_NS = 50_000
 _LATE_NS = 1_000_000
-_FULL_QUEUE = 128
+_FULL_QUEUE, _BUSY = 128, 0.8
 _LATENCY_NS, _GAP_NS = 5000, 1000
 
 
@@ -70,7 +71,20 @@ class Graph:
         launches = sorted(each.parent.end - each.parent.start for each in work if each.parent)
         self._quick_launch = launches[len(launches) // 10] if launches else 0
         self._blind = bool(work) and not launches
+        self._unrecorded_wait_ns = self._shortest_unrecorded_wait()
         self._build(work)
+
+    def _shortest_unrecorded_wait(self) -> float:
+        """A trace may lack its synchronisations. Beside a device that is busy throughout, a long pause is then one."""
+        steps = self._stretch.steps
+        if (
+            not steps
+            or any(each.synchronises for each in self._host)
+            or not (whole := sum(s["time_ns"] or 0 for s in steps))
+        ):
+            return inf
+        busiest = max((sum(each.end - each.start for each in stream) for stream in self._streams.values()), default=0)
+        return whole / len(steps) / 2 if busiest > _BUSY * whole else inf
 
     def _host_slices(self, work: list[Slice]) -> list[Slice]:
         """Of the threads that launch, or without a device that compute, and of the one that marks the steps."""
@@ -157,6 +171,11 @@ class Graph:
     def _awaited(self, start: int, end: int, call: Slice | None) -> list[Slice]:
         if self._blind:
             return self._last_done(end, lambda _: True)
+        if end - start > self._unrecorded_wait_ns and not (call and (call.role or kind_of(call.kind).call == "launch")):
+            ended = [each for each in self._last_done(end, lambda _: True, since=start) if each.end > start]
+            is_drained = bisect_right(self._launched, start) == bisect_right(self._finished, end)
+            self.assumed["unrecorded_waits"] += bool(ended) and is_drained
+            return ended if is_drained else []
         if call is None or call.end != end or not (kind_of(call.kind).call == "launch" or call.kind == "npu_runtime"):
             return []
         if (copy := self._copies.get(call)) in self._ends and copy and copy.end <= end:
@@ -243,16 +262,16 @@ class Graph:
     def recorded(self) -> list[float]:
         return [time - self.origin for time in self._times]
 
-    def replayed(self, factor: Callable[[Slice | None], float]) -> list[float]:
-        times = [0.0]
-        for edges in self.edges[1:]:
-            times.append(
-                max(
-                    times[after] + (delay * factor(of) if what in ("host", "device") else delay)
-                    for after, delay, what, of in edges
-                )
-            )
-        return times
+    def end_of(self, work: Slice) -> int:
+        """The moment at which device work ends. The one before is its start."""
+        return self._ends[work]
+
+    def replay_moment(self, times: list[float], factor: Callable[[Slice | None], float]) -> float:
+        """The time of the next moment, given those of all before it."""
+        return max(
+            times[after] + (delay * factor(of) if what in ("host", "device") else delay)
+            for after, delay, what, of in self.edges[len(times)]
+        )
 
     def windows(self, times: list[float]) -> list[Window]:
         """The steps, by the time model. Without steps: from the first work to the last."""

@@ -29,6 +29,8 @@ class Finding:
     """In the user's code."""
     operator: str | None = None
     """The key of the operator that it is about."""
+    held_by: str | None = None
+    """Where a replay gains next to nothing: what the step waits for instead."""
 
     @property
     def heading(self) -> str:
@@ -45,7 +47,9 @@ class Finding:
         if self.gain_ns is None:
             return None
         what = "Halving it" if self.code == "dominant_operator" else "Fixing it"
-        return f"{what} gives back {'about' if self.gain_from == 'replay' else 'at most'} {duration(self.gain_ns)}."
+        instead = f": the step waits for {self.held_by}" if self.held_by else ""
+        about = "about" if self.gain_from == "replay" else "at most"
+        return f"{what} gives back {about} {duration(self.gain_ns)}{instead}."
 
 
 class Findings(Listed[Finding]):

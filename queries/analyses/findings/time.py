@@ -1,13 +1,13 @@
 """Findings about a step's time."""
 
 from collections.abc import Callable, Iterator
-from statistics import median
+from dataclasses import replace
 
 from profdb.db.meanings.names import Names
 from profdb.db.tables import events, rollups
-from profdb.db.units import bandwidth, duration, kernel_family, shortened
+from profdb.db.units import duration, kernel_family, shortened
 from profdb.db.words import named_ranks
-from profdb.queries.analyses import cluster, queues
+from profdb.queries.analyses import queues
 from profdb.queries.analyses.breakdown import (
     DeviceTime,
     OperatorTime,
@@ -15,14 +15,15 @@ from profdb.queries.analyses.breakdown import (
     operator_times,
     ranks_with_collectives_apart,
 )
-from profdb.queries.analyses.collectives import collectives
 from profdb.queries.analyses.findings import Finding
 from profdb.queries.analyses.findings.compiling import compile_times
+from profdb.queries.analyses.findings.ranks import rank_findings
 from profdb.queries.analyses.overhead import unprofiled_step
+from profdb.queries.analyses.ranks.pipelines import pipeline
 from profdb.queries.scope import OP, OP_KEY, Scope, grouped, mean
 
 # The part of a step from which each finding is worth a line.
-_INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR, _LINK = 0.05, 0.10, 0.20, 0.20, 0.50, 0.01
+_INPUT, _COMMUNICATION, _IDLE, _OPERATOR, _MATRIX_OPERATOR = 0.05, 0.10, 0.20, 0.20, 0.50
 _COPIES, _OVERHEAD = 0.20, 0.10
 
 
@@ -42,8 +43,9 @@ class StepTime:
         self._unit = f"each {scope.phase + ' ' if scope.phase else ''}step" if step_ns else "the capture"
 
     def findings(self) -> Iterator[Finding]:
-        for check in (self._loader, self._queues, self._ranks, self._split, self._operators):
+        for check in (self._loader, self._queues, self._split, self._operators):
             yield from check()
+        yield from rank_findings(self._scope, self.whole_ns or 0, self._unit)
 
     def _over(self, share: float, part: Callable[[DeviceTime], float]) -> tuple[list[int], float]:
         """The ranks on which this part is more than that share of a step, and its mean on them."""
@@ -89,46 +91,10 @@ class StepTime:
                 max(waits, default=None),
             )
 
-    def _ranks(self) -> Iterator[Finding]:
-        found = cluster.cluster(self._scope)
-        if (slow := found.straggler) and self._scope.rank in (None, slow.rank):
-            late = collectives(self._scope).late
-            doing = late.doing if late and late.rank == slow.rank else []
-            yield Finding(
-                "slow_rank",
-                f"Rank {slow.rank} holds the others up",
-                [slow.rank],
-                f"Of all ranks {slow.evidence}, by {duration(slow.delay_ns)} in {self._unit}.",
-                f"Look at `profdb collectives` for what rank {slow.rank} does meanwhile: uneven data, throttling "
-                "or a busy host.",
-                slow.delay_ns,
-                place=doing[0].place or None if doing else None,
-            )
-        remote = [
-            link
-            for link in found.links
-            if link.src_rank != link.dst_rank and link.size_bytes > 1e6 and link.bytes_per_s
-        ]
-        for link_type, links in grouped(remote, lambda link: link.link_type).items():
-            usual, worst = (
-                median(link.bytes_per_s or 0 for link in links),
-                min(links, key=lambda link: link.bytes_per_s or 0),
-            )
-            lost = worst.dur_ns - worst.size_bytes / usual * 1e9
-            if len(links) > 2 and (worst.bytes_per_s or 0) < usual / 2 and lost > _LINK * (self.whole_ns or 0):
-                yield Finding(
-                    "slow_link",
-                    f"The link from rank {worst.src_rank} to {worst.dst_rank} is slow",
-                    [worst.rank],
-                    f"It moves {bandwidth(worst.bytes_per_s or 0)}, where the median {link_type} link moves "
-                    f"{bandwidth(usual)}.",
-                    "Check that link's cable, port and topology, and whether its messages are smaller than "
-                    "the others'.",
-                    lost,
-                )
-
     def _split(self) -> Iterator[Finding]:
-        ranks, exposed = self._over(_COMMUNICATION, lambda times: times.exposed_communication_ns)
+        stages = pipeline(replace(self._scope, rank=None))
+        bubbles = {times.rank: stages.bubble_of(times.rank) if stages else 0 for times in self.splits}
+        ranks, exposed = self._over(_COMMUNICATION, lambda times: times.exposed_communication_ns - bubbles[times.rank])
         if ranks:
             hidden = mean(times.hidden_percent for times in self.splits if times.rank in ranks) or 0
             yield Finding(
@@ -156,7 +122,8 @@ class StepTime:
         compiling = compile_times(self._scope)
 
         def unexplained(times: DeviceTime) -> float:
-            return times.idle_ns - times.idle_for_input_ns - compiling.get(times.rank, 0)
+            idle_in_bubble = max(0, bubbles[times.rank] - times.exposed_communication_ns)
+            return times.idle_ns - times.idle_for_input_ns - compiling.get(times.rank, 0) - idle_in_bubble
 
         ranks, idle = self._over(_IDLE, lambda times: 0 if times.rank in apart else unexplained(times))
         if ranks and self._has_device:
