@@ -52,7 +52,7 @@ generate: .venv/tools
 	$(MAKE) .venv/linked
 	$(BIN)/python tools/reference.py
 
-bench: .venv/linked .venv-peers/installed
+bench: .venv/linked .venv/tools .venv-peers/installed
 	$(BIN)/python benchmarks/run.py --peers .venv-peers/bin/python $(ARGS)
 
 clean:

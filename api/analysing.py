@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import profdb
-from profdb.declaring import Factors, Phase, Rank, Step, Top, analysis
+from profdb.declaring import Factors, OnePhase, Phase, Rank, Step, Top, analysis, reading
 from profdb.session import Session
 
 
@@ -16,11 +16,13 @@ def _memory_table(found: "profdb.Memory", given: dict[str, Any]) -> Sequence[Any
 
 class Analysing(Session):
     @analysis("latest")
-    def diagnose(self, run: str, *, rank: Rank = None, step: Step = None) -> "list[profdb.Finding]":
+    def diagnose(
+        self, run: str, *, rank: Rank = None, step: Step = None, phase: OnePhase = None
+    ) -> "list[profdb.Finding]":
         """What is wrong with a run, the most important first."""
         from profdb.queries.analyses.diagnosis import diagnose
 
-        with self._scope(run, rank, step) as scope:
+        with self._scope(run, rank, step, phase) as scope:
             return diagnose(scope)
 
     @analysis("latest --step 3")
@@ -150,11 +152,12 @@ class Analysing(Session):
         rank: Rank = None,
         step: Step = None,
         unit: Annotated[str, "ms, or the cycles of Ascend's counter."] = "ms",
+        phase: OnePhase = None,
     ) -> "profdb.Steps":
         """Each step's time and phases, and their average without the first."""
         from profdb.queries.analyses.steps import steps
 
-        with self._scope(run, rank, step) as scope:
+        with self._scope(run, rank, step, phase) as scope:
             return steps(scope, unit)
 
     @analysis("latest --first-step 2", table=lambda found, _: found.queues)
@@ -190,6 +193,14 @@ class Analysing(Session):
             return timeline_summary(scope)
 
     @analysis(None)
+    def contents(self, run: str) -> "profdb.Contents":
+        """What a run has to look at: its subjects, ranks, phases and kinds of operator, and its environment."""
+        from profdb.queries.analyses.contents import contents
+
+        with self._scope(run) as scope:
+            return contents(scope)
+
+    @analysis(None)
     def window(
         self,
         run: str,
@@ -216,12 +227,52 @@ class Analysing(Session):
         kind: Annotated[str | None, "Only of this kind."] = None,
         after: Annotated[int | None, "Go on from the slice with this id."] = None,
         backwards: Annotated[bool, "Go back from it."] = False,
+        from_ns: Annotated[int | None, "Without such a slice, go on from this time."] = None,
+        phase: Phase = None,
+        module: Annotated[str | None, "Find a call in this module, whose path is as `modules` gives it."] = None,
+        function: Annotated[str | None, "Find a call in this function of yours."] = None,
+        file: Annotated[str | None, "That function's file."] = None,
+        line: Annotated[int | None, "Its line."] = None,
+        operator: Annotated[str | None, "Find a call of the operator with this key."] = None,
+        shapes: Annotated[str | None, "With these input shapes."] = None,
     ) -> "profdb.Place":
-        """Where a step, or the next slice of some name, lies on the timeline."""
-        from profdb.queries.analyses.places import locate
+        """Where a step lies on the timeline, or the next slice of some name, module, function or operator."""
+        from profdb.queries.analyses.calls import Wanted
+        from profdb.queries.analyses.places import Start, locate
 
-        with self._scope(run, rank, step) as scope:
-            return locate(scope, name, kind, after, backwards=backwards)
+        wanted = Wanted(module, function, file, line, operator, shapes)
+        with self._scope(run, rank, step, phase) as scope:
+            return locate(scope, name, kind, wanted, Start(after, from_ns, backwards))
+
+    @analysis(None)
+    def stretch(
+        self,
+        run: str,
+        *,
+        rank: Rank = None,
+        start_ns: Annotated[int, "On the sources' clock."] = 0,
+        end_ns: Annotated[int, "Likewise."] = 2**62,
+    ) -> "profdb.Stretch":
+        """Each operator's calls and time between two moments."""
+        from profdb.queries.analyses.stretch import stretch
+
+        with self._scope(run, rank) as scope:
+            return stretch(scope, start_ns, end_ns)
+
+    @analysis(None)
+    def durations(
+        self,
+        run: str,
+        *,
+        rank: Annotated[int | None, "By default the first that has the operator."] = None,
+        name: Annotated[str, "The operator's name or key."] = "",
+        kind: Annotated[str, "Its kind."] = "cpu_op",
+    ) -> "profdb.Durations":
+        """A histogram of an operator's calls, and one of the device work that they launched."""
+        from profdb.queries.analyses.durations import durations
+
+        with self._scope(run, rank) as scope:
+            return durations(scope, name, kind)
 
     @analysis(
         "latest --subgraph Gradients --detail",
@@ -268,6 +319,7 @@ class Analysing(Session):
             return flops(scope)
 
     # Its command also prints the events themselves.
+    @reading()
     @analysis(None)
     def ipu(self, run: str, *, rank: Rank = None, step: Step = None) -> "profdb.Ipu":
         """An IPU's compilations, executions and transfers."""
@@ -284,6 +336,7 @@ class Analysing(Session):
             return records(scope)
 
     # Its route takes no patterns, since one can run forever.
+    @reading(without=("op", "output"))
     @analysis(None, route=False)
     def tensors(
         self,

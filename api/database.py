@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 import profdb
 from profdb.analysing import Analysing
+from profdb.declaring import reading
 from profdb.exporting import Exporting
 from profdb.ingest.pipeline.rebuilding import Rebuilt, rebuild
 from profdb.ingesting import Ingesting
@@ -44,6 +45,7 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         """Compute the roll-ups of these runs, or of all, again from their stored events. Each source is reported."""
         return rebuild(self._store, self._run_ids(runs), only_stale=only_stale, done=progress)
 
+    @reading(without=("limit", "offset"))
     def runs(
         self,
         *,
@@ -75,7 +77,9 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         with self._scope(run) as scope:
             return runs.describe(scope.connection, scope.run.name)
 
+    @reading()
     def show(self, run: str) -> "profdb.Summary":
+        """A run at a glance: its ranks, its costliest operators, its problems and its first findings."""
         from profdb.queries import summary
 
         with self._scope(run) as scope:
@@ -109,27 +113,33 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         """Remove a run with all its rows. Returns its name."""
         return runs.delete(self._store, run)
 
+    @reading(without=("condition",))
     def search(
         self,
-        run: str,
-        table: str | None = None,
+        run: str | Sequence[str],
+        table: Annotated[str | None, "One of those that `tables` lists."] = None,
         *,
-        where: str | Sequence[str] = (),
-        sort: str | None = None,
+        where: Annotated[str | Sequence[str], "Filters such as kind=kernel, name~gemm or total_ns>1000."] = (),
+        sort: Annotated[str | None, "A column. The largest come first."] = None,
         ascending: bool = False,
         limit: int | None = None,
         page: int | None = None,
         condition: Any = _NO_CONDITION,
     ) -> Rows:
-        """Filter, sort and page a table, by default `op_stat`. Pages count from 0; without a limit, all rows come."""
+        """Filter, sort and page a table, by default `op_stat`. Pages count from 0; without a limit, all rows come.
+
+        `run` may be a list, and `*@latest` stands for the latest run of every workload.
+        """
         filters = [where] if isinstance(where, str) else where
         checked = search.parse(
             {} if condition is _NO_CONDITION else condition, table, filters, sort, ascending, limit, page
         )
-        with self._scope(run) as scope:
-            return search.execute(self._store.backend, scope.connection, scope.run, checked)
+        with self._store.reading() as connection:
+            chosen = runs.resolve_all(connection, [run] if isinstance(run, str) else run)
+            return search.execute(self._store.backend, connection, chosen, checked)
 
     @staticmethod
+    @reading()
     def tables(table: str | None = None) -> Rows:
         """The searchable tables, or the columns of one."""
         return search.describe(table)

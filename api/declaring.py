@@ -1,4 +1,4 @@
-"""Marks a method of `Database` as an analysis. Its command, route, CSV and reference page follow from its signature."""
+"""Marks a method of `Database` as an analysis. Its command, route, tool and reference follow from its signature."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ Top = Annotated[int, "How many rows to list."]
 Factors = Mapping[str, float]
 """Commands and routes take each as PATTERN=FACTOR."""
 Phase = Annotated[str | None, "prefill, decode or eval. By default the training steps, else those that decode."]
+OnePhase = Annotated[str | None, "Only the prefill, decode or eval steps."]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,18 @@ def analysis(
 ) -> Callable[[F], F]:
     def declare(method: F) -> F:
         _DECLARED.append(Analysis(method, example, route, table))
+        return method
+
+    return declare
+
+
+READING: dict[str, Sequence[str]] = {}
+"""The other methods that only read, each with the arguments that a coding assistant is not offered."""
+
+
+def reading(*, without: Sequence[str] = ()) -> Callable[[F], F]:
+    def declare(method: F) -> F:
+        READING[method.__name__] = without
         return method
 
     return declare

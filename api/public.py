@@ -28,9 +28,11 @@ from profdb.queries.analyses.breakdown import Breakdown
 from profdb.queries.analyses.cluster import Cluster
 from profdb.queries.analyses.code import Code, Modules
 from profdb.queries.analyses.collectives import Collectives
+from profdb.queries.analyses.contents import Contents
 from profdb.queries.analyses.critical import CriticalPath
+from profdb.queries.analyses.durations import Durations
 from profdb.queries.analyses.findings import Finding
-from profdb.queries.analyses.flame import Flame
+from profdb.queries.analyses.flame import Flame, Frame
 from profdb.queries.analyses.idle import Idle
 from profdb.queries.analyses.ipu import Ipu
 from profdb.queries.analyses.memory import Memory
@@ -38,6 +40,7 @@ from profdb.queries.analyses.places import Place
 from profdb.queries.analyses.queues import Queues
 from profdb.queries.analyses.roofline import Roofline
 from profdb.queries.analyses.steps import Steps
+from profdb.queries.analyses.stretch import Stretch
 from profdb.queries.analyses.tensors import Tensors
 from profdb.queries.analyses.window import Window
 from profdb.queries.analyses.work import Flops, TimelineSummary
@@ -47,6 +50,7 @@ from profdb.queries.layout import Note
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run
 from profdb.queries.summary import Summary
+from profdb.queries.team.overview import Overview
 from profdb.queries.trends.comparison import Change, Comparison
 from profdb.queries.trends.gate import Check
 from profdb.queries.trends.history import History
@@ -65,16 +69,19 @@ __all__ = [
     "Collectives",
     "Comparison",
     "ConditionError",
+    "Contents",
     "Copied",
     "CriticalPath",
     "Database",
     "DatabaseError",
     "DeviceIdError",
+    "Durations",
     "Exported",
     "FilterConditionError",
     "Finding",
     "Flame",
     "Flops",
+    "Frame",
     "GroupConditionError",
     "Headline",
     "History",
@@ -90,6 +97,7 @@ __all__ = [
     "NoDatabaseError",
     "NotFoundError",
     "Note",
+    "Overview",
     "Place",
     "Problem",
     "ProfdbError",
@@ -106,6 +114,7 @@ __all__ = [
     "SortConditionError",
     "SourceReport",
     "Steps",
+    "Stretch",
     "Summary",
     "TableError",
     "Tensors",

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import profdb
 from profdb.db.words import counted, some
 from profdb.queries.causes import Cause, Headline
 from profdb.queries.causes.cause import commits_in_words, signed
 from profdb.queries.trends.comparison import Comparison
 from profdb.queries.trends.gate import Check
-from profdb.queries.trends.history import WorkChangePoint
+from profdb.queries.trends.history import ChangePoint, History, WorkChangePoint
 from profdb.queries.trends.setups import Difference
-from profdb.text import duration, printable, readable, shortened
+from profdb.showing import Layout, Row, Table, cell_text, heading_of, table
+from profdb.text import duration, printable, readable, shortened, sparkline
 
 GATE_COLUMNS = ["gate", "baseline", "now", "change", "result"]
 _FOLDED = 2
@@ -68,6 +71,85 @@ def why_in_words(found: Comparison | Check | WorkChangePoint, most: int = 5) -> 
 
 def headlines_in_words(found: Comparison | Check | WorkChangePoint) -> list[list[str]]:
     return causes_in_words([cause for cause in found.causes if cause.follows], found.commits, 0, found.headlines)
+
+
+def indented(told: list[list[str]], indent: str = "") -> list[str]:
+    """Each heading, with its details under it."""
+    return [f"{indent}{'  ' if place else ''}{line}" for lines in told for place, line in enumerate(lines)]
+
+
+def history_in_words(found: History) -> list[str]:
+    values, lines = [point.value for point in found.points], []
+    if values:
+        ends = f"{readable(found.metric, values[0])} → {readable(found.metric, values[-1])}"
+        lines = [f"{found.workload}, {shortened(found.metric)}, {len(values)} runs: {ends}", sparkline(values)]
+    for change in found.change_points:
+        levels = f"{readable(found.metric, change.before)} → {readable(found.metric, change.after)}"
+        lines += ["", f"{change.change_percent or 0:+.1f}% ({levels}) {_between(change)}"]
+        lines += [f"  {difference.what}: {difference.base} → {difference.new}" for difference in change.unlike]
+        if change.work_changed is not None:
+            lines.append("  The work changed there; see below." if change.work_changed else "  The work is the same.")
+        lines += indented(causes_in_words(change.causes[:3], None), "  ")
+        if not (change.causes or change.work_changed):
+            lines += [f"  {signed(mover.change_ns)} a step: {shortened(mover.name, 75)}" for mover in change.movers]
+    if not (found.change_points or found.work_changes):
+        lines.append("No lasting change." if len(values) >= 5 else "Too few runs to look for a change; 5 are needed.")
+    for of_work in found.work_changes:
+        lines += ["", f"Other work {_between(of_work)}"]
+        lines += indented(causes_in_words(of_work.causes, None, 3, of_work.headlines), "  ")
+    return lines
+
+
+def history_notes(found: History) -> list[str]:
+    left_out = f"Left out as excluded, incomplete, damaged or without this metric: {len(found.left_out)} runs."
+    return [note for note in (found.method_note, found.left_out and left_out) if isinstance(note, str)]
+
+
+def _between(change: ChangePoint | WorkChangePoint) -> str:
+    commits = f", commits {(change.last_commit or '?')[:10]}..{change.first_commit[:10]}" if change.first_commit else ""
+    return f"between {change.last_run} and {change.first_run}{commits}"
+
+
+def histories_layout(found: Sequence[History]) -> Layout:
+    """A row for each workload, with its latest change."""
+    rows = []
+    for each in (each for each in found if each.points):
+        values, last = [point.value for point in each.points], next(reversed(each.change_points), None)
+        rows.append(
+            {
+                "workload": each.workload,
+                "runs": len(values),
+                "first": readable(each.metric, values[0]),
+                "latest": readable(each.metric, values[-1]),
+                "trend": sparkline(values, 12, least_span=0.1 * max(values)),
+                "change_percent": last and last.change_percent,
+                "since": last and last.first_run,
+                "of": each.metric.rpartition(" ")[0] or each.metric,
+            }
+        )
+    return Layout([], [table("histories", "In each workload", rows, headings={"change_percent": "last change"})])
+
+
+def table_markdown(shown: Table, rows: Sequence[Row]) -> list[str]:
+    """Without the columns that are empty in these rows."""
+    cells = {column: [shortened(cell_text(shown, row, column), 160) for row in rows] for column in shown.columns}
+    if shown.indented:
+        cells[shown.indented] = [
+            "· " * row["depth"] + text for row, text in zip(rows, cells[shown.indented], strict=True)
+        ]
+    cells = {column: texts for column, texts in cells.items() if any(texts)}
+    return markdown_table([heading_of(shown, column) for column in cells], zip(*cells.values(), strict=True))
+
+
+def overview_markdown(found: "profdb.Overview") -> str:
+    """A digest. Of the workloads it lists only those that fail, or whose level shifted."""
+    notable = [each for each in found.workloads if each.verdict == "regression" or each.change_percent is not None]
+    (summary, *shared), shown = found.layout().opening, replace(found, workloads=notable).layout()
+    lines = [f"### {summary}", "", *(f"- {_escaped(line)}" for line in shared), *([""] if shared else [])]
+    for each in (each for each in shown.tables if each.rows):
+        title = "Workloads that changed" if each.name == "workloads" else each.title
+        lines += [f"#### {title}", "", *table_markdown(each, each.rows)]
+    return "\n".join([*lines, *map(_escaped, shown.notes)]).rstrip()
 
 
 def _causes_markdown(found: Comparison | Check) -> list[str]:

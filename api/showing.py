@@ -1,10 +1,21 @@
 """What the shells need to show a result: its layout, and each cell as text."""
 
+from profdb.db.meanings.kinds import is_device_work
 from profdb.db.units import plain
-from profdb.queries.layout import Layout, Row, Table, table
+from profdb.queries.layout import Layout, Row, Table, function_label, table
 from profdb.text import duration, heading, printable, readable
 
-__all__ = ["Layout", "Row", "Table", "cell_text", "heading_of", "is_numeric", "table"]
+__all__ = [
+    "Layout",
+    "Row",
+    "Table",
+    "cell_text",
+    "function_label",
+    "heading_of",
+    "is_device_work",
+    "is_numeric",
+    "table",
+]
 
 
 def heading_of(shown: Table, column: str) -> str:

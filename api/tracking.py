@@ -1,14 +1,18 @@
 """The methods of `Database` that look across runs. Each imports its query late, which an ingest is spared."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
+from typing import Annotated, Any
 
 import profdb
+from profdb.declaring import reading
 from profdb.queries import runs
 from profdb.session import PathLike, Session
 
 
 class Tracking(Session):
+    @reading()
     def compare(self, base: str, new: str, *, phase: str | None = None) -> "profdb.Comparison":
         """The change in step time, split into the parts that explain it. `phase` is one of `v_step`."""
         from profdb.queries.trends import comparison
@@ -16,6 +20,7 @@ class Tracking(Session):
         with self._store.reading() as connection:
             return comparison.compare(connection, runs.resolve(connection, base), runs.resolve(connection, new), phase)
 
+    @reading()
     def history(
         self,
         workload: str,
@@ -27,14 +32,59 @@ class Tracking(Session):
         until: datetime | None = None,
         kind: str | None = None,
         module: str | None = None,
+        rank: int | None = None,
     ) -> "profdb.History":
-        """A metric, by default the step time, an operator or a module over a workload's runs, with its changes."""
+        """A metric, by default the step time, an operator or a module over a workload's runs, with its changes.
+
+        An operator may be of one `kind`, or on one `rank`. The kind `launcher` is the device work that it launched.
+        """
         from profdb.queries.trends import history
 
         chosen = runs.RunFilter(workload, labels, since, until)
         with self._store.reading() as connection:
-            return history.history(connection, chosen, metric, operator, kind, module)
+            return history.history(connection, chosen, metric, operator, kind, module, rank)
 
+    @reading()
+    def histories(
+        self,
+        workloads: Annotated[str, "A pattern, in which * stands for any text."] = "*",
+        *,
+        metric: str | None = None,
+        operator: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        kind: str | None = None,
+        module: str | None = None,
+    ) -> "list[profdb.History]":
+        """The `history` of each of these workloads that has the metric, the operator or the module."""
+        asked: dict[str, Any] = {"metric": metric, "operator": operator, "kind": kind, "module": module}
+        found = []
+        with self.together(), self._store.reading() as connection:
+            for workload in runs.workloads_like(connection, workloads):
+                with suppress(profdb.NotFoundError):
+                    found.append(self.history(workload, labels=labels, since=since, until=until, **asked))
+        if not found:
+            raise profdb.NotFoundError(f"No workload like {workloads[:200]!r} has runs with that.")
+        return found
+
+    @reading(without=("thresholds",))
+    def overview(
+        self,
+        *,
+        since: Annotated[datetime | None, "By default, each workload's last 30 runs."] = None,
+        weights: Annotated[Mapping[str, float] | None, "What workloads count for, in place of their devices."] = None,
+        thresholds: "profdb.Thresholds | PathLike | None" = None,
+        top: int = 10,
+    ) -> "profdb.Overview":
+        """All workloads at once: verdicts and trends, what changed in several, and what costs the team most."""
+        from profdb.queries.team.overview import overview
+
+        limits = _limits(thresholds)
+        with self._store.reading() as connection:
+            return overview(connection, since, weights or {}, limits, max(0, top))
+
+    @reading(without=("thresholds",))
     def check(
         self,
         run: str,
@@ -43,20 +93,10 @@ class Tracking(Session):
         thresholds: "profdb.Thresholds | PathLike | None" = None,
         labels: Mapping[str, str] | None = None,
     ) -> "profdb.Check":
-        """Judge a run against a named one, or its workload's recent like runs with these labels.
-
-        `thresholds` may be a TOML file.
-        """
+        """Judge a run against a named one, or its workload's recent like runs with these labels."""
         from profdb.queries.trends import gate
-        from profdb.queries.trends.thresholds import Thresholds
 
-        limits = (
-            Thresholds()
-            if thresholds is None
-            else thresholds
-            if isinstance(thresholds, Thresholds)
-            else Thresholds.read(thresholds)
-        )
+        limits = _limits(thresholds)
         with self._store.reading() as connection:
             base = None if baseline is None else runs.resolve(connection, baseline)
             return gate.check(connection, runs.resolve(connection, run), base, limits, labels)
@@ -73,3 +113,12 @@ class Tracking(Session):
         from profdb.queries.trends import pruning
 
         return pruning.prune(self._store, older_than, keep_last, workload, dry_run=dry_run)
+
+
+def _limits(given: "profdb.Thresholds | PathLike | None") -> "profdb.Thresholds":
+    """A path is that of a TOML file."""
+    from profdb.queries.trends.thresholds import Thresholds
+
+    if given is None:
+        return Thresholds()
+    return given if isinstance(given, Thresholds) else Thresholds.read(given)

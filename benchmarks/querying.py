@@ -131,6 +131,10 @@ def pages(bench):
             late = db.locate("bench", name="gemm", after=db.locate("bench", name=f"ProfilerStep#{step}").slice_id)
         paths = {"runs": "/", "run": "/run?run=bench", "timeline": "/timeline?run=bench"}
         paths["operator"] = f"/operator?run=bench&kind=kernel&name={urllib.parse.quote(kernel)}"
+        paths |= {
+            f"the tab {tab}": f"/run?run=bench&tab={tab}" for tab in ("steps", "operators", "idle", "code", "roofline")
+        }
+        paths["a host operator"] = "/operator?run=bench&kind=cpu_op&name=aten::mm"
         paths["compare"] = "/compare?base=bench&new=bench"
         paths["history"] = "/history?workload=bench"
         paths["a step"] = f"/timeline/place?run=bench&step={step}"

@@ -12,9 +12,10 @@ import ingesting
 import postgres
 import querying
 import regressions
+import team
 from bench import Bench
 
-PARTS = {**ingesting.PARTS, **querying.PARTS, **regressions.PARTS}
+PARTS = {**ingesting.PARTS, **querying.PARTS, **team.PARTS, **regressions.PARTS}
 
 
 def main():

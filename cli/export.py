@@ -1,6 +1,7 @@
-"""`profdb export`."""
+"""Commands that write a run to a file: export and report."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,3 +48,21 @@ def export(
     say(f"Wrote {size(done.size_bytes)}: {listed(done.rows)}.")
     if done.left_out:
         say(f"Left out to stay under --max-bytes, from the end of each source: {listed(done.left_out)}.")
+
+
+def report(
+    run: RunName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")],
+    base: Annotated[str | None, typer.Option(metavar="RUN", help="Compare the run with this one.")] = None,
+    db: Db = None,
+) -> None:
+    """Write a run, or a comparison, as one HTML file that needs no server.
+
+    Example: profdb report latest --base gpt@main -o report.html
+    """
+    from profdb import web
+    from profdb.text import size
+
+    with connect(db) as database:
+        page = web.report(database, run, base=base)
+    say(f"Wrote {output} ({size(output.write_bytes(page.encode(errors='replace')))}).")

@@ -38,12 +38,17 @@ class _Column:
 
 
 def lay_out(
-    names: Sequence[str], rows: Sequence[Sequence[Any]], units: Mapping[str, str], *, raw_numbers: bool = False
+    names: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    units: Mapping[str, str],
+    *,
+    raw_numbers: bool = False,
+    of_one_run: bool = True,
 ) -> tuple[list[str], list[str]]:
     """The lines, and the columns that did not fit."""
     columns = [_column(name, [row[i] for row in rows], units.get(name), raw_numbers) for i, name in enumerate(names)]
     if not raw_numbers:
-        same_run = "run" in names and len(names) > 2 and "source_id" in names
+        same_run = of_one_run and "run" in names and len(names) > 2 and "source_id" in names
         columns = [c for c in columns if any(c.cells) and not (same_run and c.name == "run")] or columns
     return _fitted(columns)
 

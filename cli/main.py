@@ -38,23 +38,14 @@ def _before(
     remember_db(db)
 
 
-_BEFORE: list[Callable[..., None]] = [
-    *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql)
+_COMMANDS: list[Callable[..., None]] = [
+    *(ingest.ingest, job.run, runs.runs, runs.show, runs.edit, runs.delete, search.search, search.tables, search.sql),
+    *(analyses.command(found) for found in declaring.analyses() if found.example),
+    *(devices.ipu, devices.tensors),
+    *(trends.compare, trends.history, trends.overview, trends.check, job.bisect, trends.prune),
+    *(export.export, export.report, serve.serve, serve.mcp),
 ]
-_AFTER: list[Callable[..., None]] = [
-    *(
-        devices.ipu,
-        devices.tensors,
-        trends.compare,
-        trends.history,
-        trends.check,
-        job.bisect,
-        trends.prune,
-        export.export,
-    ),
-    serve.serve,
-]
-for _command in (*_BEFORE, *(analyses.command(found) for found in declaring.analyses() if found.example), *_AFTER):
+for _command in _COMMANDS:
     app.command()(_command)
 app.add_typer(database.app, name="db")
 

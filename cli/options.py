@@ -68,11 +68,11 @@ def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     return {key: value for key, _, value in split}
 
 
-def numbers(given: list[str] | None) -> dict[str, float]:
+def numbers(given: list[str] | None, option: str = "--metric") -> dict[str, float]:
     try:
-        return {key: float(value) for key, value in pairs(given, "--metric").items()}
+        return {key: float(value) for key, value in pairs(given, option).items()}
     except ValueError as error:
-        raise profdb.UsageError(f"--metric takes KEY=NUMBER: {error}.") from None
+        raise profdb.UsageError(f"{option} takes KEY=NUMBER: {error}.") from None
 
 
 def moment(text: str | None, *, end_of_day: bool = False) -> datetime | None:

@@ -28,7 +28,7 @@ def write(line: str = "") -> None:
     print(printable(line))
 
 
-def print_rows(rows: "Rows", output: Format, *, raw_numbers: bool = False) -> None:
+def print_rows(rows: "Rows", output: Format, *, raw_numbers: bool = False, of_one_run: bool = True) -> None:
     from profdb import text
     from profdb.cli.layout import lay_out
 
@@ -37,7 +37,7 @@ def print_rows(rows: "Rows", output: Format, *, raw_numbers: bool = False) -> No
     elif output == Format.csv:
         sys.stdout.write(text.to_csv(rows.columns, rows.rows))
     elif rows.rows:
-        _print_lines(*lay_out(rows.columns, rows.rows, rows.units, raw_numbers=raw_numbers))
+        _print_lines(*lay_out(rows.columns, rows.rows, rows.units, raw_numbers=raw_numbers, of_one_run=of_one_run))
 
 
 def print_layout(layout: "Layout", run: str) -> None:
@@ -110,8 +110,8 @@ def print_machine_readable(result: Any, main_table: Sequence[Any], output: Forma
     return output != Format.table
 
 
-def print_causes(told: list[list[str]], indent: str = "") -> None:
-    for head, *details in told:
-        write(indent + head)
-        for line in details:
-            write(f"{indent}  {line}")
+def print_causes(told: list[list[str]]) -> None:
+    from profdb.reports import indented
+
+    for line in indented(told):
+        write(line)

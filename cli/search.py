@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import typer
 
 import profdb
-from profdb.cli.options import Db, Format, Output, RunName, connect
+from profdb.cli.options import Db, Format, Output, connect
 from profdb.cli.output import print_rows, say
 
 _ROWS_ON_A_TERMINAL = 40
 
 
 def search(
-    run: RunName,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run. '*@latest' is the latest run of every workload.")],
     table: Annotated[str | None, typer.Argument(help="See `profdb tables`. [default: op_stat]")] = None,
     where: Annotated[
         list[str] | None,
@@ -28,7 +28,7 @@ def search(
     output: Output = Format.table,
     db: Db = None,
 ) -> None:
-    """Filter, sort and page one of a run's tables.
+    """Filter, sort and page a table of one run, or of every workload's.
 
     Example: profdb search latest op_stat --where kind=kernel --where 'name~gemm' --sort total_ns --limit 10
     """
@@ -42,8 +42,8 @@ def search(
         rows = database.search(
             run, table, where=where or (), sort=sort, ascending=ascending, limit=limit, page=page, condition=given
         )
-        pruned = not rows.total and database.get(run).pruned_at
-    print_rows(rows, output)
+        pruned = not rows.total and "*" not in run and database.get(run).pruned_at
+    print_rows(rows, output, of_one_run="*" not in run)
     if output == Format.table and (len(rows) < rows.total or not rows.total):
         sys.stdout.flush()
         say(f"{len(rows)} of {rows.total:,} rows." + (" The run's events have been pruned." if pruned else ""))

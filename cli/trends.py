@@ -1,4 +1,4 @@
-"""Commands across runs: compare, history, check and prune."""
+"""Commands across runs: compare, history, overview, check and prune."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +8,16 @@ import typer
 
 import profdb
 from profdb.cli import options as o
-from profdb.cli.output import as_rows, print_causes, print_machine_readable, print_rows, print_section, say, write
+from profdb.cli.output import (
+    as_rows,
+    print_causes,
+    print_layout,
+    print_machine_readable,
+    print_rows,
+    print_section,
+    say,
+    write,
+)
 
 REGRESSION_STATUS = 3
 _CHANGE_COLUMNS = ["name", "base_ns", "new_ns", "change_ns", "low_ns", "high_ns", "verdict"]
@@ -64,13 +73,18 @@ def compare(
 
 
 def history(
-    workload: Annotated[str, typer.Argument(help="The workload, as given at ingest.")],
+    workload: Annotated[
+        str | None, typer.Argument(help="The workload, or a pattern such as 'gpt-*'. [default: every workload]")
+    ] = None,
     metric: Annotated[
         str | None,
         typer.Option(help="step_ns, per_token_ns, idle_host_ns, flop_utilization_percent, … or one of your own."),
     ] = None,
     operator: Annotated[str | None, typer.Option(help="An operator's key, or a part that only one has.")] = None,
-    kind: Annotated[str | None, typer.Option(help="The operator's kind. [default: the one that takes longest]")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(help="The operator's kind, or launcher for its kernels. [default: the one that takes longest]"),
+    ] = None,
     module: Annotated[str | None, typer.Option(help="A module's path, with * for any instance.")] = None,
     label: o.Labels = None,
     since: o.Since = None,
@@ -83,46 +97,57 @@ def history(
     Example: profdb history resnet50 --since 90d
     """
     from profdb import reports
-    from profdb.text import duration, readable, shortened, sparkline
+    from profdb.showing import Layout
+
+    labels, first, last = o.pairs(label, "--label"), o.moment(since), o.moment(until, end_of_day=True)
+    asked: dict[str, Any] = {"metric": metric, "operator": operator, "kind": kind, "module": module}
+    with o.connect(db) as database:
+        if workload is None or ("*" in workload and not database.count_runs(workload=workload)):
+            _print_histories(
+                database.histories(workload or "*", labels=labels, since=first, until=last, **asked), output
+            )
+            return
+        found = database.history(workload, labels=labels, since=first, until=last, **asked)
+    if not print_machine_readable(found, found.points, output):
+        print_layout(Layout(reports.history_in_words(found), notes=reports.history_notes(found)), workload)
+
+
+def _print_histories(found: "list[profdb.History]", output: o.Format) -> None:
+    from profdb import reports
+
+    if output == o.Format.csv:
+        rows = [(each.workload, each.metric, p.run, p.started_at, p.value) for each in found for p in each.points]
+        print_rows(profdb.Rows(["workload", "metric", "run", "started_at", "value"], rows, len(rows), {}), output)
+    elif not print_machine_readable(found, (), output):
+        print_layout(reports.histories_layout(found), "")
+
+
+def overview(
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="An ISO date, or an age such as 30d. [default: the last 30 runs]")
+    ] = None,
+    weight: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORKLOAD=NUMBER", help="What a workload counts for, in place of its number of devices."),
+    ] = None,
+    thresholds: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file, as for check.")] = None,
+    top: Annotated[int, typer.Option(min=0, help="How many operators and kernels to list.")] = 10,
+    output: Annotated[CompareFormat, typer.Option("--format", help="How to print the result.")] = CompareFormat.table,
+    db: o.Db = None,
+) -> None:
+    """All workloads at once: verdicts, trends, shared changes, and what costs the team most.
+
+    Example: profdb overview --since 30d --format markdown
+    """
+    from profdb import reports
 
     with o.connect(db) as database:
-        labels, first, last = o.pairs(label, "--label"), o.moment(since), o.moment(until, end_of_day=True)
-        found = database.history(
-            workload, metric=metric, operator=operator, kind=kind, module=module, labels=labels, since=first, until=last
-        )
-    if print_machine_readable(found, found.points, output):
-        return
-    values = [point.value for point in found.points]
-    if values:
-        ends = f"{readable(found.metric, values[0])} → {readable(found.metric, values[-1])}"
-        write(f"{found.workload}, {shortened(found.metric)}, {len(values)} runs: {ends}")
-        write(sparkline(values))
-    for change in found.change_points:
-        levels = f"{readable(found.metric, change.before)} → {readable(found.metric, change.after)}"
-        write()
-        write(f"{change.change_percent or 0:+.1f}% ({levels}) {_between(change)}")
-        for difference in change.unlike:
-            write(f"  {difference.what}: {difference.base} → {difference.new}")
-        if change.work_changed is not None:
-            write("  The work changed there; see below." if change.work_changed else "  The work is the same.")
-        print_causes(reports.causes_in_words(change.causes[:3], None), "  ")
-        for mover in () if change.causes or change.work_changed else change.movers:
-            write(f"  {'+' * (mover.change_ns > 0)}{duration(mover.change_ns)} a step: {shortened(mover.name, 75)}")
-    if not (found.change_points or found.work_changes):
-        write("No lasting change." if len(values) >= 5 else "Too few runs to look for a change; 5 are needed.")
-    for of_work in found.work_changes:
-        write()
-        write(f"Other work {_between(of_work)}")
-        print_causes(reports.causes_in_words(of_work.causes, None, 3, of_work.headlines), "  ")
-    if found.method_note:
-        say(found.method_note)
-    if found.left_out:
-        say(f"Left out as excluded, incomplete, damaged or without this metric: {len(found.left_out)} runs.")
-
-
-def _between(change: Any) -> str:
-    commits = f", commits {(change.last_commit or '?')[:10]}..{change.first_commit[:10]}" if change.first_commit else ""
-    return f"between {change.last_run} and {change.first_run}{commits}"
+        weights = o.numbers(weight, "--weight")
+        found = database.overview(since=o.moment(since), weights=weights, thresholds=thresholds, top=top)
+    if output == CompareFormat.markdown:
+        print(reports.overview_markdown(found))
+    elif not print_machine_readable(found, found.workloads, o.Format(output)):
+        print_layout(found.layout(), "")
 
 
 def check(

@@ -76,9 +76,12 @@ def shortened(name: str, length: int = 70) -> str:
     return f"{name[: length - tail - 1]}…{name[len(name) - tail :]}"
 
 
-def sparkline(values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median) -> str:
-    """With more values than room, `pick` chooses for each character."""
+def sparkline(
+    values: Sequence[float], width: int = 80, pick: Callable[[Sequence[float]], float] = median, least_span: float = 0
+) -> str:
+    """With more values than room, `pick` chooses for each character. A median never hides the last value."""
     count = min(width, len(values))
     shown = [pick(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
-    low, span = min(shown), max(shown) - min(shown)
+    shown[-1] = values[-1] if pick is median else shown[-1]
+    low, span = min(shown), max(max(shown) - min(shown), least_span)
     return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span) if span else 3] for value in shown)

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import Any
 
 import sqlalchemy as sa
@@ -79,6 +81,26 @@ def resolve(connection: sa.Connection, reference: str) -> RunRef:
         hint = f"The newest are {', '.join(recent)}; `profdb runs` lists all." if recent else "The database has none."
         raise RunNotFoundError(f"There is no run {reference[:200]!r}. {hint}")
     return RunRef(*found)
+
+
+def workloads_like(connection: sa.Connection, pattern: str) -> list[str]:
+    """A `*` stands for any text, unless a workload has that very name."""
+    known = sorted(filter(None, connection.execute(sa.select(_RUN.workload).distinct()).scalars()))
+    return [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern.replace("[", "[[]"))]
+
+
+def resolve_all(connection: sa.Connection, references: Sequence[str]) -> list[RunRef]:
+    """In `*@latest` or `gpt-*@~1`, the workload stands for each one that has such a run."""
+    found: list[RunRef] = []
+    for reference in references:
+        pattern, _, which = reference.rpartition("@")
+        before = len(found)
+        for workload in workloads_like(connection, pattern) if "*" in pattern else ():
+            with suppress(RunNotFoundError):
+                found.append(resolve(connection, f"{workload}@{which}"))
+        if len(found) == before:
+            found.append(resolve(connection, reference))
+    return list(dict.fromkeys(found))
 
 
 def _commit(connection: sa.Connection, workload: str, prefix: str) -> str:

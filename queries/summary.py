@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from profdb.db.meanings.kinds import KINDS
 from profdb.db.tables import rollups, runs
+from profdb.queries.analyses.contents import environment
 from profdb.queries.analyses.diagnosis import diagnose
 from profdb.queries.analyses.findings import Finding, Findings
 from profdb.queries.analyses.overhead import unprofiled_step
@@ -80,11 +81,7 @@ def summarise(scope: Scope) -> Summary:
         _problems(scope),
         diagnose(scope)[:3],
         unprofiled_step(scope),
-        {
-            key: value
-            for key, value in sorted(scope.settings("").items())
-            if key.startswith(("version.", "flag.", "env."))
-        },
+        environment(scope),
     )
 
 

@@ -17,6 +17,7 @@ _TOUR = [
     "critical-path nightly-01 --scale DataLoader=0 --top 3",
     f"history {demo.WORKLOAD}",
     f"check {demo.WORKLOAD}@latest",
+    "overview --top 3",
 ]
 
 

@@ -1,4 +1,4 @@
-"""A small database to look around in: an Ascend job, a server, and a PyTorch model's history with three changes."""
+"""A small database to look around in: an Ascend job, a server, and three PyTorch models that share an upgrade."""
 
 import hashlib
 import random
@@ -10,7 +10,7 @@ from profdb.samples import ascend, pytorch
 
 NIGHTS = 24
 WORKLOAD = "transformer"
-_LOADER_FIXED_ON, _SOFTMAX_SLOWER_ON, _COPIES_ADDED_ON = 9, NIGHTS - 7, NIGHTS
+_LOADER_FIXED_ON, _UPGRADED_ON, _COPIES_ADDED_ON = 9, NIGHTS - 7, NIGHTS
 
 
 def fill(db: profdb.Database, folder: Path) -> None:
@@ -26,10 +26,12 @@ def fill(db: profdb.Database, folder: Path) -> None:
     )
     pytorch.write_trace(folder / "server" / "trace.json", pytorch.Job(steps=12, serving=True, stacks=True))
     db.ingest(folder / "server", run="server", workload="chat", started_at=first_night + timedelta(days=NIGHTS - 2))
+    for workload, layers in (("ranker", 1), ("vision", 2)):
+        _short_history(db, folder, workload, layers, first_night)
     luck = random.Random(7)
     for night in range(1, NIGHTS + 1):
         name, started = f"nightly-{night:02}", first_night + timedelta(days=night - 1)
-        slower = {"": luck.gauss(1, 0.005), "aten::_softmax": 2.6 if night >= _SOFTMAX_SLOWER_ON else 1}
+        slower = {"": luck.gauss(1, 0.005), "aten::_softmax": _softmax_factor(night)}
         for rank in (0, 1):
             job = pytorch.Job(
                 steps=12,
@@ -42,6 +44,7 @@ def fill(db: profdb.Database, folder: Path) -> None:
                 memory_events=True,
                 copies={2: 4} if night >= _COPIES_ADDED_ON else {},
                 stacks=True,
+                versions=_versions(night),
                 runs_ahead=night >= _LOADER_FIXED_ON,
             )
             pytorch.write_trace(folder / name / f"rank{rank}.pt.trace.json", job)
@@ -56,3 +59,21 @@ def fill(db: profdb.Database, folder: Path) -> None:
             started_at=started,
             jobs=1,
         )
+
+
+def _versions(night: int) -> dict[str, str]:
+    return {"python": "3.12.7", "torch": "2.10.0" if night >= _UPGRADED_ON else "2.9.1"}
+
+
+def _softmax_factor(night: int) -> float:
+    """The upgrade brings a slower kernel. That is made up, as all of this is."""
+    return 2.6 if night >= _UPGRADED_ON else 1
+
+
+def _short_history(db: profdb.Database, folder: Path, workload: str, layers: int, first_night: datetime) -> None:
+    for night in range(_UPGRADED_ON - 4, _UPGRADED_ON + 5):
+        name, started = f"{workload}-{night}", first_night + timedelta(days=night - 1, hours=-1)
+        slower = {"aten::_softmax": _softmax_factor(night)}
+        job = pytorch.Job(steps=6, layers=layers, seed=night, slower=slower, versions=_versions(night))
+        pytorch.write_trace(folder / name / "trace.json", job)
+        db.ingest(folder / name, run=name, workload=workload, started_at=started, jobs=1)

@@ -73,6 +73,8 @@ class Job:
     copy_us: int = 150
     lengths: Sequence[int] = (512,)
     """Each step takes one of these sequence lengths."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """By library, as `profdb run --torch` records them."""
 
 
 def write_trace(path: Path, job: Job) -> int:
@@ -84,6 +86,8 @@ def write_trace(path: Path, job: Job) -> int:
         "distributedInfo": {"backend": "nccl", "rank": job.rank, "world_size": job.world_size},
         "record_shapes": 1,
     }
+    if job.versions:
+        header["profdb_job"] = {"settings": {f"version.{name}": value for name, value in job.versions.items()}}
     names = [("process_name", _HOST, 0, "python"), ("process_name", _DEVICE, 0, f"GPU {_DEVICE}")]
     names += [("thread_name", _HOST, _HOST, "main")]
     names += [("thread_name", _DEVICE, stream, f"stream {stream}") for stream in (_COMPUTE_STREAM, _NCCL_STREAM)]

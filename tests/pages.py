@@ -3,6 +3,8 @@
 import csv
 from urllib.parse import parse_qs, urlsplit
 
+from playwright.sync_api import expect
+
 
 def shown(page, table):
     """The rows of a table, each by its columns' names."""
@@ -14,7 +16,7 @@ def shown(page, table):
 
 def downloaded(page, table):
     with page.expect_download() as download:
-        page.locator(f"a[href$='csv={table}']").click()
+        page.locator(f"a[href*='csv={table}&'], a[href$='csv={table}']").click()
     with download.value.path().open(newline="") as file:
         return list(csv.DictReader(file))
 
@@ -25,3 +27,20 @@ def query(page):
 
 def values(page, picture):
     return page.locator(f"#{picture} [data-words]").evaluate_all("items => items.map(item => item.dataset.words)")
+
+
+def tab(page, title):
+    page.locator("#tabs").get_by_role("link", name=title).click()
+    expect(page.locator("#tabs [aria-current]")).to_have_text(title)
+
+
+def settled(page):
+    """The timeline's window, once it has loaded."""
+    expect(page.locator("#timeline")).to_have_attribute("aria-busy", "false")
+    return [int(query(page)[end]) for end in ("start", "end")]
+
+
+def details(page):
+    """Of the timeline's chosen slice."""
+    expect(page.locator("#slice dl")).to_be_visible()
+    return dict(zip(*(page.locator(f"#slice {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))

@@ -21,6 +21,11 @@ VARIABLES = {
     "operator": f"SELECT op_key FROM v_op_history WHERE {OF_WORKLOAD} GROUP BY 1 ORDER BY sum(self_ns) DESC NULLS LAST",
     "peak_tflops": f"SELECT unnest(ARRAY{_PEAKS})::text",
 }
+_RECENT = (
+    "WITH h AS (SELECT workload, run, started_at, step_ns, "
+    "row_number() OVER (PARTITION BY workload ORDER BY started_at DESC) AS age FROM v_history "
+    "WHERE workload IS NOT NULL AND step_ns > 0 AND NOT excluded AND $__timeFilter(started_at))"
+)
 _MOVING = "(dur_ns - coalesce(wait_ns, 0))"
 _PARTS = ", ".join(
     f"avg({name}_ns) AS {name}_ns" for name in ("step", "compute", "exposed_communication", "memory", "idle", "input")
@@ -28,6 +33,42 @@ _PARTS = ", ".join(
 
 # Each has its variables, and its panels as title, type and query.
 DASHBOARDS = {
+    "overview": (
+        [],
+        [
+            (
+                "Each workload's latest step, against the median of the ten runs before",
+                "table",
+                f"{_RECENT} SELECT l.workload, l.run, l.started_at, l.step_ns, "
+                "100 * (l.step_ns / percentile_cont(0.5) WITHIN GROUP (ORDER BY e.step_ns) - 1) AS change_percent "
+                "FROM h l LEFT JOIN h e ON e.workload = l.workload AND e.age BETWEEN 2 AND 11 WHERE l.age = 1 "
+                "GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC NULLS LAST",
+            ),
+            (
+                "Step time, in percent of each workload's first",
+                "timeseries",
+                f"{_RECENT} SELECT started_at AS time, workload AS metric, 100 * step_ns / first_value(step_ns) "
+                "OVER (PARTITION BY workload ORDER BY started_at) AS percent FROM h ORDER BY 1",
+            ),
+            (
+                "Kernels that cost most, in devices",
+                "table",
+                f"{_RECENT} SELECT o.op_key, sum(o.self_ns / h.step_ns * coalesce(r.world_size, r.ranks_present)) "
+                "AS devices, count(*) AS workloads FROM h JOIN v_run r USING (run), LATERAL (SELECT op_key, self_ns "
+                "FROM v_op_history WHERE run = h.run AND kind IN ('kernel', 'aicore')) o WHERE h.age = 1 "
+                "GROUP BY 1 ORDER BY 2 DESC LIMIT 50",
+            ),
+            (
+                "New versions, and the step's change with them",
+                "table",
+                f"{_RECENT}, v AS (SELECT DISTINCT run, key, value FROM v_setting WHERE key LIKE 'version.%') "
+                "SELECT n.key, b.value AS before, n.value AS after, count(DISTINCT h.workload) AS workloads, "
+                "avg(100 * (h.step_ns / e.step_ns - 1)) AS change_percent FROM h JOIN h e ON e.workload = h.workload "
+                "AND e.age = h.age + 1 JOIN v n ON n.run = h.run JOIN v b ON b.run = e.run AND b.key = n.key "
+                "AND b.value <> n.value GROUP BY 1, 2, 3 ORDER BY 4 DESC",
+            ),
+        ],
+    ),
     "run": (
         ["workload", "run", "rank"],
         [

@@ -1,5 +1,6 @@
 """Puts the routes together, and turns every error into an answer that names its cause."""
 
+import re
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -16,13 +17,16 @@ from profdb.web.guard import Guard, is_loopback
 from profdb.web.replies import json_reply
 
 QUERY_TIMEOUT_S = 30
+PERFETTO = "https://ui.perfetto.dev"
 _SHORTEST_TOKEN = 16
 
 
-def create_app(db: "profdb.Database", *, token: str | None = None) -> FastAPI:
-    """Without a token, only requests to a loopback name are answered."""
+def create_app(db: "profdb.Database", *, token: str | None = None, perfetto: str | None = None) -> FastAPI:
+    """Without a token, only requests to a loopback name are answered. `perfetto` is the address of Perfetto's UI."""
+    if perfetto and not re.fullmatch(r"https?://[^/\s]+(/\S*)?", perfetto):
+        raise profdb.UsageError(f"Perfetto's address begins with http:// or https://, unlike {perfetto[:80]!r}.")
     app = FastAPI(title="profdb", version="1", openapi_url=f"{rest.PREFIX}/openapi.json", docs_url=None, redoc_url=None)
-    app.state.db = db
+    app.state.db, app.state.perfetto = db, perfetto or PERFETTO
     app.include_router(rest.router)
     app.include_router(mindinsight.router)
     app.include_router(pages.router, include_in_schema=False)
@@ -58,6 +62,7 @@ def serve(
     port: int = 8765,
     token: str | None = None,
     ready: Callable[[str], None] = lambda address: None,
+    perfetto: str | None = None,
 ) -> None:
     """Serve until interrupted. `ready` is told the address once it listens."""
     import uvicorn
@@ -69,12 +74,11 @@ def serve(
     with profdb.connect(url, timeout_s=QUERY_TIMEOUT_S) as db:
         if db.exists():
             db.runs(limit=1)  # A database of another format should say so now.
+        app = create_app(db, token=token, perfetto=perfetto)
         try:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, OverflowError) as error:
             raise profdb.ProfdbError(f"Cannot listen on {host}, port {port}: {error}. Choose another --port.") from None
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
         # The access log would hold the token of a first visit.
-        uvicorn.Server(uvicorn.Config(create_app(db, token=token), log_level="warning", access_log=False)).run(
-            [listener]
-        )
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])

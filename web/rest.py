@@ -100,6 +100,29 @@ def history(
     )
 
 
+@router.get("/histories", response_model=list[profdb.History])
+def histories(
+    db: Db,
+    workloads: str = "*",
+    metric: str | None = None,
+    operator: str | None = None,
+    kind: str | None = None,
+    since: str | None = None,
+) -> Response:
+    """The same for each workload that matches a pattern."""
+    return json_reply(
+        db.histories(workloads, metric=metric, operator=operator, kind=kind, since=period(since, None)[0])
+    )
+
+
+@router.get("/overview", response_model=profdb.Overview)
+def overview(
+    db: Db, since: str | None = None, weight: Words = None, top: Annotated[int, Query(le=10_000)] = 10
+) -> Response:
+    """All workloads at once. A `weight` is WORKLOAD=NUMBER."""
+    return json_reply(db.overview(since=period(since, None)[0], weights=declaring.factors(weight), top=top))
+
+
 @router.get("/runs/{run:path}/search", response_model=Page)
 def search(
     db: Db,

@@ -24,6 +24,7 @@ from profdb.queries.scope import (
 
 STRAGGLER_SHARE = 0.05
 """A rank is named if it holds the others up by this part of a step."""
+_OUT_OF_STEP = 0.2
 _WAITS_LEAST = "it waits least for the others"
 _OF_VENDOR = Note(
     "vendors_waiting",
@@ -114,9 +115,17 @@ def cluster(scope: Scope) -> Cluster:
             pipeline(everyone),
             **noted(_OF_VENDOR if of_vendor else None),
         )
-    return Cluster(
-        chosen, _links(scope), _awaited(everyone, timed), None, pipeline(everyone), **noted(account(everyone).note)
-    )
+    slow = _awaited(everyone, timed) or _out_of_step(timed)
+    return Cluster(chosen, _links(scope), slow, None, pipeline(everyone), **noted(account(everyone).note))
+
+
+def _out_of_step(timed: list[RankTimes]) -> Straggler | None:
+    """Ranks that hardly wait for each other may still have a slow one among them."""
+    *others, slowest = sorted(timed, key=lambda times: times.step_ns or 0)
+    step_ns, compute_ns = (median(getattr(of, name) or 0 for of in others) for name in ("step_ns", "compute_ns"))
+    delay_ns = (slowest.step_ns or 0) - step_ns
+    is_slow = min(delay_ns, (slowest.compute_ns or 0) - compute_ns) > _OUT_OF_STEP * step_ns
+    return Straggler(slowest.rank, delay_ns, "its steps take longest") if is_slow else None
 
 
 def _awaited(scope: Scope, timed: list[RankTimes]) -> Straggler | None:

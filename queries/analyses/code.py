@@ -17,6 +17,13 @@ from profdb.queries.layout import Layout, Note, Table, file_label, function_labe
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Row, Scope, grouped
 
+_IS_MODULE = code.frame.c.kind.in_(("module", "scope"))
+_ONLY_RANGES = Note(
+    "ranges_for_modules",
+    "The run names no modules, so these are the ranges that the program or its framework named. Work outside them is "
+    "not listed. In PyTorch, `with_stack=True` records modules.",
+)
+
 
 @dataclass(frozen=True)
 class PhaseTime:
@@ -86,7 +93,7 @@ class Modules(Tabular):
             table("phases", f"Phases in {unit}", self.phases, f"phase {_sides(self.phases)}"),
             _by_phase(
                 "module_tree",
-                f"Modules in {unit}, with their children",
+                f"{'Named ranges' if _ONLY_RANGES in self.coded_notes else 'Modules'} in {unit}, with their children",
                 self.modules,
                 self.phases,
                 "module {times} over_ranks file",
@@ -202,6 +209,8 @@ def modules(scope: Scope, most_depth: int | None, *, instances: bool) -> Modules
     found = list(tree(children.get(None, []), 0))
     no_modules = Note("no_modules", f"The run names no modules, so these are its operators. {STACKS_ADVICE}")
     note = None if found else no_modules if rows else NO_PATHS
+    if found and not scope.values(scope.select(code.frame, code.frame.c.id).where(_IS_MODULE).limit(1)):
+        note = _ONLY_RANGES
     operators = _operators(steady) if rows and not found else []
     found = [each for each in found if most_depth is None or each.depth < most_depth]
     return Modules(

@@ -23,7 +23,7 @@ def diagnose(scope: Scope) -> Findings:
     found = [finding for check in _OF_STATE for finding in check(scope)]
     has_timeline = False
     phases: list[str | None] = [phase for phase in scope.phases() if phase in SERVING]
-    for phase in phases or [None]:
+    for phase in [scope.phase] if scope.phase else phases or [None]:
         steps = StepTime(replace(scope, phase=phase))
         has_timeline |= bool(steps.splits)
         of_time = [*steps.findings(), *compiler_findings(replace(scope, phase=phase), steps.whole_ns or 0)]

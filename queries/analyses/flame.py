@@ -7,7 +7,7 @@ from profdb.db.errors import UsageError
 from profdb.db.meanings.names import Names
 from profdb.queries.analyses.steady import NO_PATHS
 from profdb.queries.causes import Explainer, trees
-from profdb.queries.causes.matching import Matching, Pair, without_instance
+from profdb.queries.causes.matching import Matching, Pair, common_module, without_instance
 from profdb.queries.causes.trees import Node
 from profdb.queries.layout import Note, noted
 from profdb.queries.results import Tabular
@@ -31,6 +31,11 @@ class Frame:
     """In the run that it is compared with, else `time_ns` again."""
     width_ns: float
     """What it takes to hold its children in either run."""
+    module: str | None = None
+    function: str | None = None
+    function_file: str | None = None
+    function_line: int | None = None
+    """The module and the user's function that it is, or lies in."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,9 @@ class _Merged:
         name = node.name if len({pair.node.name for pair in pairs}) == 1 else f"{without_instance(node.name)}_*"
         line = node.place.line if node.kind == "function" else None
         width = own + sum(child.frame.width_ns for child in children)
-        self.frame: Frame = Frame(0, None, 0, node.kind, name, node.file, line, now, before, width)
+        module, place = common_module([pair.node.place.module for pair in pairs]), node.place
+        within = (module, place.function, place.file, place.line)
+        self.frame: Frame = Frame(0, None, 0, node.kind, name, node.file, line, now, before, width, *within)
 
 
 def _children(pair: Pair) -> Iterator[Pair]:

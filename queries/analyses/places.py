@@ -1,16 +1,17 @@
-"""Where something lies on the timeline: a step, or the next slice of some name."""
+"""Where something lies on the timeline: a step, the next slice of some name, or the next call of a table's row."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.names import check_text
 from profdb.db.tables import events, rollups
-from profdb.queries.scope import OP, OP_KEY, SOURCE, Clause, Row, Scope, grouped
+from profdb.queries.analyses.calls import Wanted, calls_of, sites_with_events, unlike_ranks
+from profdb.queries.scope import Clause, Row, Scope, grouped
 
-_SLICE, _SITE = events.slice_.c, events.site.c
+_SLICE = events.slice_.c
 _IDS_PER_SOURCE = 2**32
 
 
@@ -45,9 +46,20 @@ class _Stretch:
         yield from self.clauses
 
 
-def locate(scope: Scope, name: str | None, kind: str | None, after: int | None, *, backwards: bool) -> Place:
+@dataclass(frozen=True)
+class Start:
+    """Where a search begins: beyond a slice, else at a time, else in the steady steps. It wraps around."""
+
+    after: int | None = None
+    from_ns: int | None = None
+    backwards: bool = False
+
+
+def locate(scope: Scope, name: str | None, kind: str | None, wanted: Wanted, start: Start) -> Place:
+    if wanted.module or wanted.function or wanted.operator:
+        return _call(scope, wanted, start)
     if name is not None:
-        return _named(scope, name, kind, after, backwards=backwards)
+        return _named(scope, name, kind, start)
     if scope.step is None:
         raise UsageError("Give a name or a step to look for.")
     for row in scope.all(rollups.step, scope.at_step(rollups.step), rollups.step.c.start_ns.is_not(None)):
@@ -55,50 +67,56 @@ def locate(scope: Scope, name: str | None, kind: str | None, after: int | None, 
     raise NotFoundError(f"The files do not tell when step {scope.step} began.")
 
 
-def _named(scope: Scope, name: str, kind: str | None, after: int | None, *, backwards: bool) -> Place:
-    """Without a slice to go on from, the search begins at the first steady step. It wraps around."""
+def _call(scope: Scope, wanted: Wanted, start: Start) -> Place:
+    for rank in unlike_ranks(scope) if scope.rank is None else [scope.rank]:
+        for calls in calls_of(replace(scope, rank=rank), wanted):
+            on_path = _SLICE.path_id.in_(_listed("paths", calls.path_ids))
+            for stretch in (*_onward(scope, calls.sites[0]["source_id"], start), _Stretch()):
+                stretch = replace(stretch, clauses=(*stretch.clauses, on_path))
+                if found := _first(scope, calls.sites, stretch, backwards=start.backwards):
+                    return found
+    raise NotFoundError(f"No slice{_of_rank(scope)} is known to be a call of {wanted}.")
+
+
+def _named(scope: Scope, name: str, kind: str | None, start: Start) -> Place:
     check_text(kind)
-    of_site = _SITE["source_id", "id", "slices", "first_start_ns", "last_start_ns"]
-    query = scope.select_with_op(events.site, SOURCE.rank, *of_site, OP.name, OP_KEY.label("key"))
-    query = query.where(SOURCE.has_events, _SITE.slices > 0, *([] if kind is None else [OP.kind == kind]))
-    sites, part = scope.rows(query.order_by(SOURCE.rank, SOURCE.id)), name.strip().lower()
-    sites = [
-        site
-        for site in sites
-        if (
-            part in site["name"].lower() or part in site["key"].lower()
-            if kind is None
-            else name in (site["name"], site["key"])
-        )
-    ]
-    if not sites:
-        raise NotFoundError(
-            f"No slice{'' if scope.rank is None else f' of rank {scope.rank}'} has {name[:80]!r} in its name."
-        )
-    sources = list(grouped(sites, "source_id").values())[:: -1 if backwards else 1]
-    at = next(
-        (n for n, own in enumerate(sources) if after is not None and own[0]["source_id"] == after // _IDS_PER_SOURCE),
-        None,
-    )
-    first = sources[at or 0]
-    onward = (
-        _steady(scope, first[0]["source_id"])
-        if at is None or after is None
-        else _beyond(scope, after, backwards=backwards)
-    )
-    rest = [*sources[(at or 0) + 1 :], *sources[: (at or 0) + 1]]
-    for own, stretch in [(first, onward), *((own, _Stretch()) for own in rest)]:
-        if found := _first(scope, own, stretch, backwards=backwards):
-            start, dur, seq = found
-            slice_id = own[0]["source_id"] * _IDS_PER_SOURCE + seq
-            return Place(own[0]["rank"], start, start + (dur or 0), slice_id, sum(site["slices"] for site in sites))
+    part = name.strip().lower()
+
+    def matches(site: Row) -> bool:
+        if kind is None:
+            return part in site["name"].lower() or part in site["key"].lower()
+        return site["kind"] == kind and name in (site["name"], site["key"])
+
+    if not (sites := list(filter(matches, sites_with_events(scope)))):
+        raise NotFoundError(f"No slice{_of_rank(scope)} has {name[:80]!r} in its name.")
+    by_source = grouped(sites[:: -1 if start.backwards else 1], "source_id")
+    order = list(by_source)
+    source_id = (start.after or 0) // _IDS_PER_SOURCE
+    at = order.index(source_id) if source_id in order else 0
+    onward = [(order[at], stretch) for stretch in _onward(scope, order[at], start)]
+    for source_id, stretch in [*onward, *((other, _Stretch()) for other in order[at + 1 :] + order[: at + 1])]:
+        if found := _first(scope, by_source[source_id], stretch, backwards=start.backwards):
+            return replace(found, matches=sum(site["slices"] for site in sites))
     raise NotFoundError(f"The events of {scope.run.name} have just been removed.")
 
 
-def _steady(scope: Scope, source_id: int) -> _Stretch:
+def _of_rank(scope: Scope) -> str:
+    return "" if scope.rank is None else f" of rank {scope.rank}"
+
+
+def _onward(scope: Scope, source_id: int, start: Start) -> list[_Stretch]:
+    """Where to look before the whole source."""
+    if start.after is not None and start.after // _IDS_PER_SOURCE == source_id:
+        return [_beyond(scope, start.after, backwards=start.backwards)]
+    if start.from_ns is not None:
+        onward = _Stretch(last_ns=start.from_ns) if start.backwards else _Stretch(first_ns=start.from_ns)
+        # While a host runs ahead, the device still does the work of the step before.
+        return [onward] if scope.step is None else [replace(onward, clauses=(scope.at_step(events.slice_),)), onward]
     step = rollups.step.c
-    start = scope.values(sa.select(sa.func.min(step.start_ns)).where(step.source_id == source_id, step.counted))[0]
-    return _Stretch(first_ns=start)
+    steady = (step.source_id == source_id, step.steady & (step.phase == scope.phase) if scope.phase else step.counted)
+    (first_ns,) = scope.values(sa.select(sa.func.min(step.start_ns)).where(*steady))
+    in_such_a_step = _SLICE.step.in_(sa.select(step.step).where(*steady))
+    return [] if first_ns is None else [_Stretch(first_ns, clauses=(in_such_a_step,))]
 
 
 def _beyond(scope: Scope, slice_id: int, *, backwards: bool) -> _Stretch:
@@ -111,13 +129,15 @@ def _beyond(scope: Scope, slice_id: int, *, backwards: bool) -> _Stretch:
     return _Stretch()
 
 
-def _first(scope: Scope, sites: list[Row], stretch: _Stretch, *, backwards: bool) -> tuple[int, int | None, int] | None:
-    ids: sa.BindParameter[int] = sa.bindparam(
-        "sites", [site["id"] for site in sites], expanding=True, literal_execute=True
-    )
-    query = sa.select(*_SLICE["start_ns", "dur_ns", "seq"]).where(
-        _SLICE.source_id == sites[0]["source_id"], _SLICE.site_id.in_(ids), *stretch.holding(sites)
-    )
+def _listed(name: str, ids: Iterable[int]) -> sa.BindParameter[int]:
+    return sa.bindparam(name, sorted(ids), expanding=True, literal_execute=True)
+
+
+def _first(scope: Scope, sites: list[Row], stretch: _Stretch, *, backwards: bool) -> Place | None:
+    source_id, of_sites = sites[0]["source_id"], _SLICE.site_id.in_(_listed("sites", (site["id"] for site in sites)))
+    query = sa.select(*_SLICE["start_ns", "dur_ns", "seq"])
+    query = query.where(_SLICE.source_id == source_id, of_sites, *stretch.holding(sites))
     order = (column.desc() if backwards else column for column in _SLICE["start_ns", "seq"])
-    found = scope.connection.execute(query.order_by(*order).limit(1)).first()
-    return found and (found[0], found[1], found[2])
+    for start_ns, dur_ns, seq in scope.connection.execute(query.order_by(*order).limit(1)):
+        return Place(sites[0]["rank"], start_ns, start_ns + (dur_ns or 0), source_id * _IDS_PER_SOURCE + seq)
+    return None

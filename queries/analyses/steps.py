@@ -130,6 +130,7 @@ def steps(scope: Scope, unit: str = "ms") -> Steps:
         raise UsageError(f"The unit must be ms or cycles, not {unit[:40]!r}.")
     query = scope.select(rollups.step, *SOURCE["rank", "cycle_khz", "counts"], rollups.step)
     rows = scope.rows(query.where(scope.at_step(rollups.step)).order_by(SOURCE.rank, SOURCE.id, rollups.step.c.step))
+    rows = [row for row in rows if scope.phase in (None, row["phase"])]
     if unit == "cycles" and not all(row["cycle_khz"] for row in rows):
         raise NotFoundError(f"{scope.run.name} has steps that no cycle counter timed. Ask for ms.")
     traffic = {_step_of(row): row for row in scope.all(rollups.step_breakdown, scope.at_step(rollups.step_breakdown))}

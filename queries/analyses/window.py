@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from profdb.db.columns import Ints
 from profdb.db.errors import UsageError
+from profdb.db.meanings.kinds import is_device_work
 from profdb.db.tables import events
 from profdb.db.units import shortened
 from profdb.queries.scope import (
@@ -49,6 +50,7 @@ class Track:
     """The first and last pixel of each stretch with slices too narrow to draw."""
     id: int = 0
     """Within its source."""
+    on_device: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ def window(scope: Scope, start_ns: int, end_ns: int | None, pixels: int) -> Wind
         origin, length, start, min(max(length if end_ns is None else end_ns, start + 1), length), pixels, ranks, []
     )
     shown = [s for s in sources if s["start_ns"] <= origin + found.end_ns and s["end_ns"] >= origin + start]
-    return replace(found, tracks=[track for source in shown for track in _tracks(scope, source, found, len(shown))])
+    tracks = [track for source in shown for track in _tracks(scope, source, found, len(shown))]
+    return replace(found, tracks=tracks)
 
 
 def _slices(source_id: int, first_start: int, last_start: int) -> Query:
@@ -96,7 +99,9 @@ def _slices(source_id: int, first_start: int, last_start: int) -> Query:
 def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track]:
     first, last = view.origin_ns + view.start_ns, view.origin_ns + view.end_ns
     site, track, block = events.site.c, events.track.c, events.slice_block.c
-    named = scope.select_with_op(events.site, site.id, site.track_id, OP.name, OP.kind, track.process, track.thread)
+    named = scope.select_with_op(
+        events.site, site.id, site.track_id, *OP["name", "kind", "role"], track.process, track.thread
+    )
     named = named.join(events.track, by_id(events.track, site.track_id))
     sites = {row["id"]: row for row in scope.rows(named.where(SOURCE.id == source["id"], site.slices > 0))}
     overview = sa.select(
@@ -134,7 +139,8 @@ def _tracks(scope: Scope, source: Row, view: Window, sources: int) -> list[Track
         )
         merged = _merged((spans - first) / pixel_ns, view.pixels)
         names = (of_track[0]["process"], of_track[0]["thread"])
-        tracks.append(Track(source["rank"], source["id"], *names, bars, merged, track_id))
+        on_device = any(is_device_work(row["kind"], row["role"]) for row in of_track)
+        tracks.append(Track(source["rank"], source["id"], *names, bars, merged, track_id, on_device))
     return tracks
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from profdb.db.backends.base import Backend
+from profdb.db.errors import UsageError
 from profdb.db.limits import LONGEST_PER_KIND
 from profdb.db.tables import events, runs
 from profdb.db.views import VIEWS, Field, View
@@ -18,7 +19,12 @@ from profdb.queries.search.condition import Filter, Search
 _COMPARISONS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 
 
-def execute(backend: Backend, connection: sa.Connection, run: RunRef, search: Search) -> Rows:
+def execute(backend: Backend, connection: sa.Connection, chosen: list[RunRef], search: Search) -> Rows:
+    if not chosen:
+        raise UsageError("Name at least one run to search.")
+    if len(chosen) > 1 and (search.table.is_vendors or search.device_id is not None):
+        raise UsageError("MindInsight's tables, and a device_id, are searched in one run at a time.")
+    run, ids = chosen[0], [each.id for each in chosen]
     view, filters, hidden = search.table.view, list(search.filters), set(search.hidden)
     if search.device_id is not None and "rank" in search.table.fields:
         ranks = ranks_of_device(connection, run, search.device_id)
@@ -27,25 +33,26 @@ def execute(backend: Backend, connection: sa.Connection, run: RunRef, search: Se
     total = None
     if _wants_longest_slices(search, filters):
         view = VIEWS["v_longest_slice"]
-        total = _count_slices(backend, connection, run, filters)
+        total = _count_slices(backend, connection, ids, filters)
     table, fields = _vendor_rows(view, backend, run) if search.table.is_vendors else (view.table, view.fields)
     types = {field.name: field for field in fields}
     columns = dict(zip(types, table.c, strict=True))
     clauses = [_clause(backend, columns[f.column], types[f.column], f) for f in filters]
     if not search.table.is_vendors:
-        clauses.append(table.c.run == run.name)
+        clauses.append(table.c.run.in_([each.name for each in chosen]))
     if view.name in ("v_slice", "v_slice_args", "v_hwts_task", "v_longest_slice"):
         # Naming the sources lets PostgreSQL leave the other partitions out while it plans.
         source = runs.source.c
-        holders = sa.select(source.id).where(source.run_id == run.id, source.slices > 0)
+        holders = sa.select(source.id).where(source.run_id.in_(ids), source.slices > 0)
         clauses.append(table.c.source_id.in_(connection.execute(holders).scalars().all()))
 
     def ordered(name: str, descending: bool) -> sa.ColumnElement[Any]:
         column = backend.by_code_point(columns[name]) if types[name].type == "text" else columns[name]
         return column.desc().nulls_last() if descending else column.asc().nulls_first()
 
+    ties = dict.fromkeys(["run", *view.key] if len(chosen) > 1 else view.key)
     order = [ordered(search.sort, search.descending)] if search.sort else []
-    order += [ordered(name, False) for name in view.key if name != search.sort]
+    order += [ordered(name, False) for name in ties if name != search.sort]
     shown = [field for field in view.fields if field.name not in hidden]
     query = sa.select(*(columns[field.name] for field in shown)).where(*clauses).order_by(*order)
     if search.limit:
@@ -92,12 +99,12 @@ def _wants_longest_slices(search: Search, filters: list[Filter]) -> bool:
     )
 
 
-def _count_slices(backend: Backend, connection: sa.Connection, run: RunRef, filters: list[Filter]) -> int:
+def _count_slices(backend: Backend, connection: sa.Connection, ids: list[int], filters: list[Filter]) -> int:
     source, site, op = runs.source.c, events.site.c, events.op.c
     columns = {"rank": source.rank, "source_id": source.id, "kind": op.kind}
     fields = {field.name: field for field in VIEWS["v_slice"].fields}
     query = sa.select(sa.func.sum(site.slices)).where(
-        source.run_id == run.id,
+        source.run_id.in_(ids),
         source.has_events,
         site.source_id == source.id,
         op.source_id == site.source_id,

@@ -134,11 +134,12 @@ def history(
     operator: str | None,
     kind: str | None,
     module: str | None,
+    rank: int | None = None,
 ) -> History:
     if sum(map(bool, (metric, operator, module))) > 1:
         raise UsageError("Ask for a metric, an operator or a module, and not for several.")
-    if kind and not operator:
-        raise UsageError("A kind goes with an operator.")
+    if (kind or rank is not None) and not operator:
+        raise UsageError(f"A {'kind' if kind else 'rank'} goes with an operator.")
     check_text(metric)
     listed = list_runs(connection, chosen)[::-1]
     if not listed:
@@ -149,7 +150,7 @@ def history(
         raise NotFoundError(f"No run of the workload {chosen.workload!r} matches. The workloads are: {hint}.")
     ids, selected = run_ids(connection, chosen), sa.select(_RUN.id).where(*chosen.clauses())
     if operator:
-        metric, values = of_operator(connection, selected, [ids[run.run] for run in listed], operator, kind)
+        metric, values = of_operator(connection, selected, [ids[run.run] for run in listed], operator, kind, rank)
     elif module:
         metric, values = of_module(connection, selected, module)
     else:
@@ -167,12 +168,12 @@ def history(
     points = [
         Point(r.run, r.started_at, r.commit_sha, values[ids[r.run]], methods.get(ids[r.run]), r.branch) for r in kept
     ]
-    trunk = _trunk(listed)
+    trunk = trunk_of(Counter(run.branch for run in listed if run.branch))
     changes, explainer = [], Explainer(connection, selected)
     for alike in grouped(points, lambda point: (point.method, point.branch or trunk)).values():
         edges = [0, *statistics.change_points([point.value for point in alike]), len(alike)]
         levels = [alike[first:end] for first, end in pairwise(edges)]
-        changes += [_change(connection, explainer, ids, before, after) for before, after in pairwise(levels)]
+        changes += [change_between(connection, explainer, ids, before, after) for before, after in pairwise(levels)]
     places = {point.run: place for place, point in enumerate(points)}
     changes.sort(key=lambda change: places[change.first_run])
     shown = {run.run for run in kept}
@@ -182,9 +183,8 @@ def history(
     return History(chosen.workload or "", metric, points, changes, left_out, of_work)
 
 
-def _trunk(runs: list[Run]) -> str | None:
-    """The branch that others are taken to start from. Runs without a branch count as its."""
-    counts = Counter(run.branch for run in runs if run.branch)
+def trunk_of(counts: Mapping[str, int]) -> str | None:
+    """Of branches with so many runs, the one that others are taken to start from. Runs without one count as its."""
     return max(counts, key=lambda branch: (branch in ("main", "master"), counts[branch]), default=None)
 
 
@@ -221,7 +221,7 @@ def _metric(connection: sa.Connection, ids: RunIds, metric: str, oldest_first: l
     return measures.measure(connection, ids, metric) if metric in BUILT_IN else {}
 
 
-def _change(
+def change_between(
     connection: sa.Connection, explainer: Explainer, ids: dict[str, int], before: list[Point], after: list[Point]
 ) -> ChangePoint:
     def same_work(points: list[Point]) -> list[int]:

@@ -5,6 +5,7 @@ import re
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
+from profdb.db.meanings.kinds import device_work_sql
 from profdb.db.names import check_text, is_storable
 from profdb.db.tables import code, events, rollups, runs
 from profdb.queries.scope import by_id, grouped
@@ -12,16 +13,23 @@ from profdb.queries.trends.measures import RunIds
 from profdb.queries.trends.profile import Key
 
 _SOURCE = runs.source.c
+LAUNCHER = "launcher"
 
 
 def operator_times(
-    connection: sa.Connection, ids: RunIds, key: str | None = None, only_kind: str | None = None
+    connection: sa.Connection,
+    ids: RunIds,
+    key: str | None = None,
+    only_kind: str | None = None,
+    rank: int | None = None,
 ) -> dict[int, dict[Key, float]]:
-    """Self time in a step of each run's operators, or the whole time of the one with this key."""
+    """Self time in a step of each run's operators, or the whole time of the one with this key.
+
+    The kind `launcher` stands for the device work that an operator launched.
+    """
     op, op_step = events.op.c, rollups.op_step.c
-    covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(
-        _SOURCE.run_id.in_(ids), _SOURCE.counts
-    )
+    chosen = [_SOURCE.run_id.in_(ids), _SOURCE.counts, *([] if rank is None else [_SOURCE.rank == rank])]
+    covered = sa.select(_SOURCE.run_id, _SOURCE.format, sa.func.sum(_SOURCE.counted_steps)).where(*chosen)
     steps = {
         (run_id, name): int(n)
         for run_id, name, n in connection.execute(covered.group_by(_SOURCE.run_id, _SOURCE.format))
@@ -30,14 +38,17 @@ def operator_times(
     spent = sa.select(
         sa.func.sum(op_step.total_ns - sa.func.coalesce(op_step.nested_ns, 0) if key else op_step.self_ns)
     )
-    spent = spent.where(op_step.source_id == op.source_id, op_step.op_id == op.id, op_step.counted == 1)
+    spent = spent.where(op_step.source_id == op.source_id, op_step.counted == 1)
+    if only_kind == LAUNCHER:
+        work = events.op.alias("work")
+        is_work = sa.literal_column(device_work_sql("work.kind", "work.role"), sa.Boolean)
+        spent = spent.join_from(rollups.op_step, work, by_id(work, op_step.op_id))
+        spent = spent.where(op_step.launched_by_op_id == op.id, is_work)
+    else:
+        spent = spent.where(op_step.op_id == op.id)
+        chosen += [op.kind == only_kind] if only_kind else []
     query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
-    query = query.join_from(runs.source, events.op).where(
-        _SOURCE.run_id.in_(ids),
-        _SOURCE.counts,
-        *([op_key == key] if key else []),
-        *([op.kind == only_kind] if only_kind else []),
-    )
+    query = query.join_from(runs.source, events.op).where(*chosen, *([op_key == key] if key else []))
     times: dict[int, dict[Key, float]] = {}
     for run_id, source_format, kind, name, role, total in connection.execute(query):
         if total is not None and name != "ProfilerStep":
@@ -47,23 +58,20 @@ def operator_times(
 
 
 def of_operator(
-    connection: sa.Connection, ids: RunIds, in_order: list[int], text: str, only_kind: str | None
+    connection: sa.Connection, ids: RunIds, in_order: list[int], text: str, only_kind: str | None, rank: int | None
 ) -> tuple[str, dict[int, float]]:
     """The operator with this key, else the only one whose key holds the text in the newest or the oldest run."""
     check_text(only_kind)
     if not is_storable(text):
         raise UsageError(f"{text[:60]!r} is not valid text.")
-    known = {
-        key
-        for of_run in operator_times(connection, [in_order[0], in_order[-1]], None, only_kind).values()
-        for _, key in of_run
-    }
+    outer = operator_times(connection, [in_order[0], in_order[-1]], None, None if only_kind == LAUNCHER else only_kind)
+    known = {key for of_run in outer.values() for _, key in of_run}
     matches = [text] if text in known else sorted(key for key in known if text.lower() in key.lower()) or [text]
     if len(matches) > 1:
         raise UsageError(
             f"{text!r} is part of {len(matches)} operators' keys, such as {matches[0]!r} and {matches[1]!r}."
         )
-    times = operator_times(connection, ids, matches[0], only_kind)
+    times = operator_times(connection, ids, matches[0], only_kind, rank)
     if not times:
         raise NotFoundError(
             f"No run has a timeline with the operator {text!r}. `profdb search RUN op_stat` lists their keys."

@@ -9,6 +9,8 @@ import pytest
 from inputs import rows
 from programs import Program, training
 
+from profdb.samples import pytorch
+
 TRANSFER, STEPS = 50, 6
 
 
@@ -163,3 +165,11 @@ def test_a_gain_of_nothing_is_explained_and_a_missing_synchronisation_is_no_limi
                 program.spend(990)
     lite.ingest(program.save(tmp_path / "t.json"), run="r")
     assert words in lite.diagnose("r")[0].gain_in_words
+
+
+def test_a_slow_rank_is_named_also_where_no_other_waits_for_it(lite, tmp_path):
+    for rank in range(3):
+        job = pytorch.Job(steps=4, layers=1, rank=rank, world_size=3, slower={"aten::mm": 3} if rank == 1 else {})
+        pytorch.write_trace(tmp_path / f"{rank}.json", job)
+    lite.ingest(tmp_path, run="r", jobs=1)
+    assert (lite.cluster("r").straggler.rank, lite.cluster("r").straggler.evidence) == (1, "its steps take longest")

@@ -22,9 +22,9 @@ def browser(unavailable):
 
 
 @contextmanager
-def _served(db):
+def _served(app):
     listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(create_app(db), log_level="error"))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     (thread := threading.Thread(target=server.run, args=([listener],))).start()
     yield f"http://127.0.0.1:{listener.getsockname()[1]}"
     server.should_exit = True
@@ -32,13 +32,20 @@ def _served(db):
 
 
 @pytest.fixture
-def browse(browser):
+def serve():
+    """Serves an application until the test ends, and returns its address."""
+    with ExitStack() as stack:
+        yield lambda app: stack.enter_context(_served(app))
+
+
+@pytest.fixture
+def browse(browser, serve):
     """Opens a window on a database. `refusals` allows answers with an error status."""
     faults = []
     with ExitStack() as stack:
 
-        def open_page(db, *, refusals=False):
-            address = stack.enter_context(_served(db))
+        def open_page(db, *, refusals=False, **options):
+            address = serve(create_app(db, **options))
             page = stack.enter_context(browser.new_page(base_url=address, viewport={"width": 1024, "height": 900}))
             allowed = "Failed to load resource" if refusals else "\0"
             page.on(

@@ -3,18 +3,21 @@
 import csv
 import io
 import shlex
+from dataclasses import replace
 from urllib.parse import urlencode
 
 import pytest
 from inputs import HOSTILE, capture, launch, span, trace, write
-from pages import downloaded, query, shown, values
+from pages import details, downloaded, query, shown, tab, values
 from playwright.sync_api import expect
+from programs import training
 from specimens import dumped, records
 
 import profdb
 from profdb.samples import pytorch
 from profdb.text import readable
 
+WORDS = "items => items.map(item => item.dataset.words)"
 TABLES = {
     "breakdown": ("breakdown", "compute_ns exposed_communication_ns idle_ns idle_for_input_ns input_wait_ns step_ns"),
     "culprits": ("idle", "total_ns step_percent"),
@@ -28,8 +31,8 @@ TABLES = {
 
 
 def hold_figures_together(page, cli, db, run, tables):
-    page.goto(f"/run?run={run}")
     for table in tables:
+        page.goto(f"/run?run={run}&{'kind=' if table == 'operators' else f'{table}_page=0'}")
         command, columns = TABLES[table]
         printed = list(csv.DictReader(io.StringIO(cli(command, run, "--format", "csv", "--db", db.address).out)))
         saved, on_page = downloaded(page, table), shown(page, table)
@@ -51,20 +54,29 @@ def test_they_do_on_a_real_trace_that_waits_for_input(browse, cli, lite, corpus)
 
 def test_of_64_ranks_the_straggler_and_the_damaged_come_first_and_the_rest_follow(browse, lite, tmp_path):
     for rank in range(64):
-        job = pytorch.Job(steps=4, layers=1, rank=rank, world_size=64, slower={"": 2} if rank == 41 else {})
-        pytorch.write_trace(tmp_path / f"rank{rank}.json", job)
+        job = pytorch.Job(
+            steps=4, layers=1, rank=rank, world_size=64, stacks=True, slower={"": 2} if rank == 41 else {}
+        )
+        pytorch.write_trace(tmp_path / f"rank{rank}.json", job if rank == 41 else replace(job, all_reduce_us=3000))
     write(tmp_path / "rank57.json", (tmp_path / "rank57.json").read_bytes()[:-2000])
     lite.ingest(tmp_path, run="r", jobs=1)
     (page := browse(lite)).goto("/run?run=r")
     expect(page.locator("h1")).to_contain_text("damaged")
     expect(page.locator("section").first).to_contain_text("rank 57")
-    for table in ("breakdown", "ranks", "averages"):
+    for title, table, size in (("Steps", "averages", 8), ("Summary", "breakdown", 4), ("Ranks", "ranks", 8)):
+        tab(page, title)
         assert [row["rank"] for row in shown(page, table)][:3] == ["41", "57", "0"]
-        expect(page.locator(f"#{table}-pager")).to_contain_text("1 to 8 of 64")
-    expect(page.locator("#steps")).to_contain_text("8 of 64 lines")
+        expect(page.locator(f"#{table}-pager")).to_contain_text(f"1 to {size} of 64")
     assert sum("step:" in words for words in values(page, "heat")) == len(downloaded(page, "ranks")) == 64
-    page.locator("#breakdown-pager").get_by_text("Next").click()
-    expect(page.locator("#breakdown-pager")).to_contain_text("9 to 16 of 64")
+    assert {words.partition(",")[0] for words in page.locator("#heat .shade4").evaluate_all(WORDS)} == {"rank 41"}
+    page.locator("#late .cause").get_by_text("timeline").first.click()
+    expect(page.locator("#slice dt:text-is('rank') + dd")).to_have_text("41")
+    page.goto("/run?run=r&tab=code")
+    expect(page.locator("#flame-top")).to_contain_text("on rank 41 alone")
+    expect(page.locator("#code-tables h2")).to_contain_text("the mean of 64 ranks")
+    tab(page, "Ranks")
+    page.locator("#ranks-pager").get_by_text("Next").click()
+    expect(page.locator("#ranks-pager")).to_contain_text("9 to 16 of 64")
     page.locator("#heat [data-words^='rank 63, step']").click()
     expect(page.locator("h1")).to_contain_text("rank 63")
     assert [row["rank"] for row in shown(page, "breakdown")] == ["63"]
@@ -90,18 +102,18 @@ def test_the_first_bad_tensor_is_on_top_and_all_can_be_paged_to(browse, lite, tm
 
 
 def test_an_ascend_run_shows_its_phases_flops_and_cpu_use_and_others_do_not(page, filled):
-    page.goto("/run?run=resnet-ascend")
+    page.goto("/run?run=resnet-ascend#steps")
+    page.wait_for_url("**tab=steps")
     assert shown(page, "averages")[0]["fp_and_bp"] == readable(
         "time_ns", filled.steps("resnet-ascend").averages[0].fp_and_bp * 1e6
     )
-    page.goto("/run?run=all")
+    page.goto("/run?run=all&tab=roofline")
     assert "333" in [row["mflops"] for row in shown(page, "flops")]
+    tab(page, "Idle")
     assert [row["mean"] for row in shown(page, "cpu")] == ["30.0%"]
-    for run, count in {"all": 1, "nightly-24": 0}.items():
+    for run, count in {"all": 2, "nightly-24": 0}.items():
         page.goto(f"/run?run={run}")
-        assert [page.locator(f"[data-table={name}]").count() for name in ("ipu_events", "pipeline", "tensors")] == [
-            count
-        ] * 3
+        assert page.locator("[data-tab=ipu], [data-tab=tensors]").count() == count
 
 
 def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, filled):
@@ -111,20 +123,93 @@ def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, fill
             for row in filled.search("nightly-24", where=where, sort="max_ns", ascending=True)
         ]
 
-    page.goto("/run?run=nightly-24")
-    assert len({row["kind"] for row in shown(page, "operators")}) > 1
-    for _ in range(2):
-        page.locator("[data-table=operators] [data-column=max_ns] a").click()
-    expect(page.locator("[aria-sort=ascending]")).to_have_text("max")
+    page.goto("/run?run=nightly-24&tab=operators")
+    assert {row["kind"] for row in shown(page, "operators")} <= {"cpu_op", "kernel"}
+    page.evaluate("window.isSamePage = true")
+    page.get_by_label("Kind").select_option("all")
+    page.wait_for_url("**kind=*")
+    for order in ("descending", "ascending"):
+        page.locator("[data-table=operators] [data-column=max_ns] a").press("Enter")
+        expect(page.locator(f"[aria-sort={order}]")).to_have_text("max")
     page.locator("#operators-pager").get_by_text("Next").click()
     expect(page.locator("#operators-pager")).to_contain_text("16 to 30")
     assert [row["max_ns"] for row in shown(page, "operators")] == stored()[15:30]
-    page.get_by_label("Name contains").fill(" softmax ")
-    page.keyboard.press("Enter")
+    page.get_by_label("Filter All calls").fill(" softmax ")
     page.wait_for_url("**softmax*")
     assert [row["max_ns"] for row in shown(page, "operators")] == stored("name~softmax")[:15] != []
+    assert page.evaluate("window.isSamePage")
+    page.get_by_label("Rank").select_option("1")
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator("h1")).to_contain_text("rank 1")
+    assert [row["max_ns"] for row in shown(page, "operators")] == stored("name~softmax", "rank=1")[:15]
     page.locator("[data-table=operators] tbody a").first.click()
-    expect(page.locator("#step-chart [data-words]")).to_have_count(2 * 12)
+    expect(page.locator("#step-chart [data-words]")).to_have_count(12)
+
+
+def test_a_phase_holds_for_the_findings_and_the_steps(page):
+    page.goto("/run?run=server")
+    page.get_by_label("Steps").select_option("prefill")
+    page.get_by_role("button", name="Show").click()
+    page.wait_for_url("**phase=prefill*")
+    assert {text.split()[-1] for text in page.locator(".finding h3 > a:first-child").all_inner_texts()} == {"prefill"}
+    tab(page, "Steps")
+    assert {row["phase"] for row in shown(page, "steps")} == {"prefill"}
+    assert shown(page, "prefill_sizes")[0]["most"] == "512"
+
+
+def test_the_summary_is_one_screen(page):
+    page.goto("/run?run=nightly-03")
+    assert page.evaluate("document.documentElement.scrollHeight") <= 900
+
+
+def test_ranges_that_stand_in_for_modules_are_called_so(browse, lite, tmp_path):
+    lite.ingest(trace(tmp_path / "t.json", [span("update", 0, 9, "user_annotation"), span("aten::add", 1, 5)]), run="r")
+    (page := browse(lite)).goto("/run?run=r&tab=code")
+    expect(page.locator("#module_tree-top h3")).to_contain_text("Named ranges")
+    expect(page.locator("#code-tables")).to_contain_text("The run names no modules")
+
+
+def test_rows_of_one_name_lead_to_their_own_module_shapes_and_rank(browse, lite, tmp_path):
+    def allocate(program, place):
+        if place == "Block_2":
+            with program.call("aten::empty"):
+                program.memory(len(program.events), 2**20, 2**20 * (len(program.events) // 40))
+
+    for rank in range(2):
+        training(widths=(64, 64, 256), edit=allocate if rank else None).save(tmp_path / f"{rank}.json", rank)
+    lite.ingest(tmp_path, run="r", jobs=1)
+    (page := browse(lite)).goto("/run?run=r&tab=roofline")
+    page.locator("[data-table=roofline] tr", has_text="[[128,256],[256,64]]").locator("a").first.click()
+    assert (details(page)["module"], details(page)["name"]) == ("Net_0/Block_2/Linear_5", "aten::mm")
+    page.goto("/run?run=r&tab=memory")
+    page.locator("[data-table=holders]").get_by_text("aten::empty").click()
+    assert (details(page)["module"], details(page)["rank"]) == ("Net_0/Block_2", "1")
+
+
+@pytest.mark.parametrize("files", ["chrome/dataloader/workers0.json.gz", "tensorflow/xplane-jax"])
+def test_a_function_without_slices_of_its_own_leads_to_its_work(browse, lite, corpus, files):
+    lite.ingest(corpus / files, run="r")
+    (page := browse(lite)).goto("/run?run=r&tab=code")
+    name = (link := page.locator("[data-table=functions] tbody a").first).inner_text()
+    link.click()
+    assert details(page)["function"] == name
+
+
+def test_an_operator_has_its_host_and_its_device_side_by_side_for_the_chosen_rank(page, filled):
+    page.goto("/run?run=nightly-24&tab=operators&rank=1")
+    page.locator("[data-table=launchers]").get_by_text("aten::mm", exact=True).click()
+    host, device = (page.locator(side).bounding_box() for side in ("#own", "#launched"))
+    assert (host["y"], host["x"] < device["x"]) == (device["y"], True)
+    launcher = next(each for each in filled.breakdown("nightly-24", rank=1).launchers if each.name == "aten::mm")
+    assert values(page, "device-history-chart")[-1] == f"nightly-24: {readable('time_ns', launcher.time_ns)}"
+    for picture in ("histogram", "device-histogram"):
+        assert sum(int(words.rpartition(" ")[2]) for words in values(page, picture)) == 48
+    assert {row["rank"] for table in ("distribution", "shapes") for row in shown(page, table)} == {"1"}
+    assert len(values(page, "step-chart")) == len(values(page, "device-step-chart")) == 12
+    page.locator("#shapes-by-shapes").click()
+    expect(page.locator("[aria-sort=ascending]")).to_have_text("shapes")
+    shapes = [row["shapes"] for row in shown(page, "shapes")]
+    assert shapes == sorted(shapes) and len(shapes) > 1
 
 
 def test_an_operators_history_is_that_of_its_kind(browse, lite, tmp_path):
@@ -142,31 +227,37 @@ def test_an_operators_history_is_that_of_its_kind(browse, lite, tmp_path):
         expect(page.locator("#trend [data-words]").first).to_have_attribute("data-words", f"0: {time}")
 
 
-def test_every_operator_module_and_finding_leads_somewhere(page):
-    page.goto("/run?run=nightly-03")
-    for place in ("#findings", "[data-table=module_tree]", "[data-table=launchers]", "[data-table=roofline]"):
-        for path, sign in (("/history", "#trend"), ("/timeline", "#message:not(:empty)")):
-            page.locator(f"{place} a[href^='{path}']").first.click()
-            expect(page.locator(sign)).to_be_visible()
-            if path == "/timeline":
-                expect(page.locator("#message")).to_contain_text(
-                    "critical path of" if place == "#findings" else "match"
-                )
-            page.go_back()
-
-
-def test_a_frame_of_the_flame_graph_widens_by_keyboard(page, filled):
-    page.goto("/run?run=nightly-24")
+def test_the_flame_graph_zooms_by_keyboard_searches_and_leads_to_a_call(page, filled):
+    page.goto("/run?run=nightly-24&tab=code")
     frames = filled.flame("nightly-24").frames
     assert frames[0].time_ns == pytest.approx(
         sum(phase.device_ns for phase in filled.code("nightly-24", rank=0).phases), rel=1e-3
     )
+    page.get_by_label("Search the frames").fill("block_")
+    expect(page.locator("#flame-matches")).to_have_text(f"{100 * frames[4].time_ns / frames[0].time_ns:.1f}% matches")
     page.locator("#flame").focus()
     for _ in range(5):
         page.keyboard.press("ArrowDown")
     expect(page.locator("#flame output")).to_contain_text(f"Block_*: {readable('time_ns', frames[4].time_ns)}")
     page.keyboard.press("Enter")
-    expect(page.locator("#flame [data-words^=Block]")).to_have_attribute("width", "100.0%")
+    expect(page.get_by_label("Search the frames")).to_have_value("block_")
+    page.reload()
+    expect(page.locator("#flame [data-words^=Block]")).to_have_attribute("width", "100%")
+    page.locator("#flame [data-words^='aten::_softmax:']").click(position={"x": 2, "y": 5})
+    tip, frame = (page.locator(f"#flame {part}").bounding_box() for part in ("output", ".current"))
+    assert 0 < tip["y"] - frame["y"] < 40
+    page.get_by_role("link", name="Show a call of aten::_softmax").click()
+    assert (details(page)["name"], details(page)["module"]) == ("aten::_softmax", "Net_0/Block_0/Softmax_0")
+
+
+def test_runs_are_compared_only_once_chosen_and_a_failed_one_is_not_complete(browse, lite, tmp_path):
+    lite.ingest(capture(tmp_path / "good.json"))
+    lite.ingest(write(tmp_path / "bad.json", '{"traceEvents": [{"ph'), run="bad")
+    (page := browse(lite)).goto("/")
+    page.get_by_role("button", name="Filter").click()
+    assert page.locator("input:checked").count() == 0 and "base" not in query(page)
+    status = page.locator("#runs tr", has_text="bad").locator("td").nth(5).inner_text().split()
+    assert "complete" not in status and {"failed", "damaged"} & set(status)
 
 
 def test_runs_keep_their_form_through_an_error_and_their_choice_through_paging(browse, lite, tmp_path, monkeypatch):
@@ -203,7 +294,14 @@ def test_an_empty_store_suggests_the_command_that_fills_it(browse, cli, tmp_path
 
 @pytest.mark.parametrize(
     "address",
-    ["/run?run=nightly-03", "/run?run=server", "/run?run=resnet-ascend", "/compare?base=nightly-16&new=nightly-24"],
+    [
+        *(
+            f"/run?run=nightly-03&tab={name}"
+            for name in ("summary", "operators", "code", "roofline", "ranks", "memory")
+        ),
+        *("/run?run=server&tab=steps", "/run?run=resnet-ascend&tab=idle", "/compare?base=nightly-16&new=nightly-24"),
+        *("/operator?run=nightly-24&name=aten::mm", "/overview"),
+    ],
 )
 def test_at_1024_pixels_nothing_is_cut_off_and_no_markup_shows(page, address):
     page.goto(address)
@@ -220,7 +318,9 @@ def test_at_1024_pixels_nothing_is_cut_off_and_no_markup_shows(page, address):
     ("path", "given"),
     [
         ("/", {"workload": HOSTILE}),
-        ("/run", {"run": f"{HOSTILE}7", "q": HOSTILE, "frame": 1}),
+        ("/run", {"run": f"{HOSTILE}7", "q": HOSTILE}),
+        ("/run", {"run": f"{HOSTILE}7", "frame": 1}),
+        ("/overview", {}),
         ("/operator", {"run": f"{HOSTILE}7", "kind": "cpu_op", "name": HOSTILE}),
         ("/timeline", {"run": f"{HOSTILE}7", "find": HOSTILE}),
         ("/compare", {"base": f"{HOSTILE}0", "new": f"{HOSTILE}7"}),
@@ -242,6 +342,7 @@ def test_markup_in_names_stays_text(page, path, given):
 def test_markup_stays_text_in_the_roofline_plot(browse, lite, tmp_path):
     stated = {"hlo_category": "convolution", "flops": 10**6, "bytes_accessed": 10**4}
     lite.ingest(trace(tmp_path / "t.json", launch(1, 2, HOSTILE, 20, 50, **stated)), run="r")
-    (page := browse(lite)).goto("/run?run=r")
+    (page := browse(lite)).goto("/run?run=r&tab=roofline")
     assert any("<img" in words for words in values(page, "roofline-plot"))
+    expect(page.locator("#roofline-plot .label")).to_contain_text("<img")
     assert page.locator("img").count() == 0

@@ -1,6 +1,7 @@
 from inputs import capture, launch, span, step, trace
-from pages import shown, values
+from pages import details, query, shown, values
 from playwright.sync_api import expect
+from programs import training
 
 from profdb.text import readable
 
@@ -76,3 +77,27 @@ def test_a_modules_history_ends_at_its_time_in_the_newest_run(browse, filled):
     page.get_by_label("or module").fill("Nothing_0")
     page.keyboard.press("Enter")
     expect(page.locator(".field:has([name=module])").get_by_role("alert")).to_contain_text("Nothing_0")
+
+
+def test_the_cause_of_an_older_change_leads_to_the_run_that_changed(page):
+    page.goto("/history?workload=transformer")
+    page.locator("article", has_text="nightly-16 → nightly-17").get_by_text("timeline").first.click()
+    assert (details(page)["name"], query(page)["run"]) == ("aten::softmax", "nightly-17")
+
+
+def test_another_metric_or_name_replaces_the_operator_that_was_followed(page):
+    page.goto("/history?workload=transformer&operator=aten::mm&kind=cpu_op")
+    page.get_by_label("or operator").fill("softmax_warp_forward")
+    page.keyboard.press("Enter")
+    expect(page.locator("h2.words")).to_contain_text("softmax_warp_forward")
+    page.get_by_label("Metric").select_option("idle")
+    page.locator("#by-metric button").click()
+    expect(page.locator("#trend figcaption")).to_contain_text("idle")
+
+
+def test_the_waterfall_of_two_devices_leads_to_the_operators(browse, lite, tmp_path):
+    for name, speed in (("A100", 2), ("H100", 1)):
+        lite.ingest(training(speed=speed).save(tmp_path / f"{name}.json", device=f"NVIDIA {name}"))
+    (page := browse(lite)).goto("/compare?base=A100&new=H100")
+    page.locator("#waterfall").get_by_role("link", name="aten::mm").click()
+    expect(page.locator("#launched")).to_contain_text("mm_kernel")

@@ -3,13 +3,14 @@
 from itertools import accumulate
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from starlette.responses import Response
 
 import profdb
-from profdb.web.pages import pictures, rendering
-from profdb.web.pages.links import Links, Row, Ways
-from profdb.web.pages.tables import shortened, table
+from profdb.web.pages import flames, rendering
+from profdb.web.pages.address import Address, Here
+from profdb.web.pages.links import LAUNCHER, Links, Row, Ways
+from profdb.web.pages.tables import Table, shortened, table
 from profdb.web.replies import Db
 
 router = APIRouter()
@@ -20,38 +21,44 @@ _HEADINGS = {"low_ns": "95% from", "high_ns": "to"}
 
 
 @router.get("/compare")
-def compare_page(
-    request: Request, db: Db, base: str, new: str, phase: str = "", side: str = "", frame: int = 0, csv: str = ""
-) -> Response:
-    found = db.compare(base, new, phase=phase or None)
-    links, older = (Links(db, db.get(run)) for run in (found.new, found.base))
-    flame = db.flame(found.new, base=found.base, phase=phase or None, side=side or None)
+def compare_page(here: Here, db: Db, base: str, new: str) -> Response:
+    with db.together():
+        tables, values = comparison(db, base, new, here)
+        return rendering.page(here, "compare.html", tables, **values)
+
+
+def comparison(db: "profdb.Database", base: str, new: str, here: Address) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Its tables, and what else its template needs."""
+    phase = here.get("phase") or None
+    found = db.compare(base, new, phase=phase)
+    links, older = (Links(db, run, phase=phase, served=here.is_served) for run in (found.new, found.base))
+    flame = db.flame(found.new, base=found.base, phase=phase, side=here.get("side") or None)
 
     def ways(row: Row) -> Ways:
-        return links.operator(row["name"], row["kind"]) or older.operator(row["name"], row["kind"])
+        """Where the devices differ, a part has a kernel's kind, and the name of the operator that launched it."""
+        choices = ((of, kind) for kind in (row["kind"], LAUNCHER) for of in (links, older))
+        return next((found for of, kind in choices if row["kind"] and (found := of.operator(row["name"], kind))), {})
 
+    other_causes = [cause for cause in found.causes if not cause.follows]
     options: dict[str, Any] = {"named": "name", "ways": ways, "headings": _HEADINGS}
     tables = {
-        "causes": table(found.causes, size=5),
+        "causes": table(found.causes if here.get("csv") else other_causes, size=5),
         "changes": table(found.parts, _COLUMNS, **options),
         "others": table(found.others, _COLUMNS.replace("name", "name kind"), **options),
-        "frames": table(flame.frames if csv else []),
+        "frames": table(flame.frames if here.get("csv") else []),
     }
-    phases = [{row["phase"] for row in db.search(run, "step", where=["phase=prefill,decode"])} for run in (base, new)]
-    return rendering.page(
-        request,
-        "compare.html",
-        tables,
-        found=found,
-        links=links,
-        older=older,
-        phases=sorted(phases[0] & phases[1]),
-        phase=phase,
-        flame=flame,
-        flame_graph=pictures.flame_graph(flame, frame, compared=True),
-        ways=ways,
+    return tables, {
+        "found": found,
+        "links": links,
+        "other_causes": other_causes,
+        "ways_of_cause": lambda cause: (older if cause.change_ns < 0 else links).cause(cause),
+        "phases": sorted({*links.contents.phases} & {*older.contents.phases}),
+        "phase": phase,
+        "flame": flame,
+        "flame_graph": flames.flame_graph(flame, compared=True),
+        "ways": ways,
         **_waterfall(found),
-    )
+    }
 
 
 def _waterfall(found: "profdb.Comparison") -> dict[str, Any]:

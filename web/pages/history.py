@@ -1,16 +1,18 @@
 """A workload's history."""
 
+from functools import cache, partial
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from starlette.responses import Response
 
 import profdb
 from profdb import text
 from profdb.web.pages import pictures, rendering
-from profdb.web.pages.forms import Fields
-from profdb.web.pages.links import Links, link
-from profdb.web.pages.tables import table
+from profdb.web.pages.address import Address, Here, link
+from profdb.web.pages.forms import Fields, RunFields
+from profdb.web.pages.links import LAUNCHER, Links, Ways
+from profdb.web.pages.tables import stored, table
 from profdb.web.replies import Db
 
 router = APIRouter()
@@ -61,7 +63,7 @@ def _series(links: Links, metric: str, operator: str, kind: str, module: str) ->
 
 @router.get("/history")
 def history_page(
-    request: Request,
+    here: Here,
     db: Db,
     fields: Fields,
     workload: str,
@@ -69,15 +71,22 @@ def history_page(
     operator: str = "",
     kind: str = "",
     module: str = "",
-    csv: str = "",
 ) -> Response:
+    with db.together():
+        return _page(here, db, fields, workload, (metric, operator, kind, module.strip()))
+
+
+def _page(here: Address, db: "profdb.Database", fields: RunFields, workload: str, series: tuple[str, ...]) -> Response:
     recent = db.runs(workload=workload, limit=20)
     if not recent:
         raise profdb.NotFoundError(f"No run has the workload {workload[:200]!r}.")
-    links, page = Links(db, recent[0]), rendering.page_of(request, "newest_operators")
-    limit, number = (None, None) if csv else (_OPERATORS_PER_PAGE, page)
-    operators = db.search(links.run.run, sort="self_ns", limit=limit, page=number)
-    asked = _series(links, metric, operator, kind, module.strip())
+    links_of = cache(lambda run: Links(db, run))
+    links = links_of(recent[0].run)
+    asked = _series(links, *series)
+
+    def ways_of_cause(change: Any, cause: "profdb.Cause") -> Ways:
+        """Work that went away is only in the run before."""
+        return links_of(change.last_run if cause.change_ns < 0 else change.first_run).cause(cause)
 
     def history() -> "profdb.History":
         return db.history(workload, **asked, **fields.filters)
@@ -109,19 +118,27 @@ def history_page(
             named="run",
             ways=lambda row: {"run": link("/run", run=row["run"])},
         ),
-        "newest_operators": table(
-            operators,
+        "newest_operators": stored(
+            db,
+            links.run.run,
+            here,
+            "newest_operators",
+            "op_stat",
             "name kind rank calls self_ns total_ns",
+            {"op_key": {"not_in": ["ProfilerStep"]}},
             size=_OPERATORS_PER_PAGE,
-            total=operators.total,
+            default_sort="self_ns",
             named="name",
             ways=lambda row: (
-                links.history(operator=row["op_key"], kind=row["kind"]) | links.operator(row["name"], row["kind"])
+                links.history(operator=row["op_key"], kind=row["kind"])
+                | links.operator(row["name"], row["kind"], row["rank"])
             ),
         ),
     }
+    followed = found.metric.rpartition(" ")[0] if found and "operator" in asked else None
+    kinds = [kind for kind in links.contents.kinds if links.resolve(followed, kind)]
     return rendering.page(
-        request,
+        here,
         "history.html",
         tables,
         fields.status,
@@ -133,4 +150,7 @@ def history_page(
         metrics=_METRICS | {name: name for run in recent for name in sorted(run.metrics) if name not in _METRICS},
         has_no_steps=has_no_steps,
         links=links,
+        links_of=links_of,
+        ways_in=lambda change: partial(ways_of_cause, change),
+        kinds=[*kinds, LAUNCHER] if "cpu_op" in kinds and "kernel" in links.contents.kinds else kinds,
     )

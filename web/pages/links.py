@@ -1,101 +1,155 @@
-"""Where a run's operators, modules, functions and findings lead."""
+"""Where a run's operators, modules, functions and findings lead. A row gets no link that would not arrive at it."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
-from urllib.parse import urlencode
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import profdb
+from profdb.web.pages.address import link
 
 Row = Mapping[str, Any]
 Ways = dict[str, str]
 """Links by their words. A name itself leads to the first."""
 
-# For each kind of finding: the section that shows it, and the metric that follows it.
+LAUNCHER = "launcher"
+# For each kind of finding: the tab that shows it, and the metric that follows it.
 _FINDINGS = {
     "input_starvation": ("idle", "input_wait_ns"),
     "idle_device": ("idle", "idle_ns"),
     "synchronisation": ("idle", "idle_ns"),
     "allocator_calls": ("idle", "idle_ns"),
     "garbage_collection": ("idle", "idle_ns"),
-    "exposed_copies": ("split", "step_ns"),
+    "exposed_copies": ("operators", "step_ns"),
     "outside_operators": ("code", "idle_ns"),
     "exposed_communication": ("ranks", "exposed_communication_ns"),
     "slow_rank": ("ranks", "step_ns"),
     "slow_link": ("ranks", "exposed_communication_ns"),
+    "pipeline_bubble": ("ranks", "step_ns"),
     "below_roofline": ("roofline", "compute_ns"),
-    "dominant_operator": ("operator-table", "compute_ns"),
+    "dominant_operator": ("operators", "compute_ns"),
     "memory_near_capacity": ("memory", "peak_memory_bytes"),
     "not_finite": ("tensors", None),
-    "recompilation": ("ipu", None),
+    "recompilation": ("steps", None),
+    "graph_breaks": ("code", None),
     "lost_input": ("sources", None),
-    "not_examined": ("operator-table", None),
+    "not_examined": ("operators", None),
 }
 _LONGEST_IN_URL = 2000
 _INSTANCE = re.compile(r"_(\d+|\*)(?=/|$)")
 
 
-def link(path: str, /, **query: Any) -> str:
-    given = {name: value for name, value in query.items() if value not in (None, "", [])}
-    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+class Operator(NamedTuple):
+    kind: str
+    key: str
+    has_calls: bool
+    """False where the files give only its totals."""
 
 
 class Links:
-    def __init__(self, db: "profdb.Database", run: "profdb.Run", rank: int | None = None) -> None:
-        self.run, self._rank = run, rank
-        known = db.sql(
-            "SELECT kind, name, op_key, sum(total_ns) FROM v_op_stat WHERE run = :run GROUP BY 1, 2, 3",
-            {"run": run.run},
-        ).rows
-        self.kinds = sorted({kind for kind, *_ in known})
-        self._operators: dict[tuple[str | None, str], tuple[str, str]] = {}
-        for kind, name, key, _ in sorted(known, key=lambda row: (row[3] or 0, row[:3])):
-            self._operators |= {(of_kind, text): (kind, key) for of_kind in (kind, None) for text in (name, key)}
-        self._has_loader = bool(db.search(run.run, where="role=input", limit=1))
-        modules = db.sql("SELECT DISTINCT module FROM v_module_stat WHERE run = :run", {"run": run.run}).rows
-        self._modules = {_INSTANCE.sub("", module) for (module,) in modules}
-        self.has_events = bool(db.search(run.run, "source", where=["slices>0", "has_events=true"], limit=1))
+    """For the rank and the phase that a page shows. A row that has a rank of its own gives it as `rank`."""
 
-    def timeline(self, **place: Any) -> Ways:
-        return (
-            {"timeline": link("/timeline", run=self.run.run, **{"rank": self._rank} | place)} if self.has_events else {}
-        )
+    def __init__(
+        self, db: "profdb.Database", run: str, rank: int | None = None, phase: str | None = None, *, served: bool = True
+    ) -> None:
+        self._db, self._rank, self._phase, self._is_served = db, rank, phase, served
+        self.run = db.get(run)
+
+    @cached_property
+    def contents(self) -> "profdb.Contents":
+        return self._db.contents(self.run.run)
+
+    @cached_property
+    def _operators(self) -> dict[tuple[str | None, str], Operator]:
+        """By kind, or None for any, and by name or key. Of several kinds, the one that takes longest."""
+        query = "SELECT kind, name, op_key, sum(total_ns), count(p50_ns) FROM v_op_stat WHERE run = :run"
+        query += " GROUP BY 1, 2, 3" if self._rank is None else f" AND rank = {self._rank:d} GROUP BY 1, 2, 3"
+        found: dict[tuple[str | None, str], Operator] = {}
+        known = self._db.sql(query, {"run": self.run.run}).rows
+        for kind, name, key, _, timed in sorted(known, key=lambda row: (row[3] or 0, row[:3])):
+            found |= {(of, text): Operator(kind, key, bool(timed)) for of in (kind, None) for text in (name, key)}
+        return found
+
+    @cached_property
+    def _modules(self) -> set[str]:
+        modules = self._db.sql("SELECT DISTINCT module FROM v_module_stat WHERE run = :run", {"run": self.run.run})
+        return {_INSTANCE.sub("", module) for (module,) in modules.rows}
+
+    def way(self, words: str, path: str, /, **query: Any) -> Ways:
+        return {words: link(path, **query)} if self._is_served else {}
+
+    def of_rank(self, rank: int, tab: str | None = None) -> Ways:
+        return self.way("rank", "/run", run=self.run.run, tab=tab, rank=rank, phase=self._phase) | self.timeline(rank)
+
+    def timeline(self, rank: int | None = None, **place: Any) -> Ways:
+        rank, with_events = self._rank if rank is None else rank, self.contents.ranks_with_events
+        if not with_events or rank not in (None, *with_events):
+            return {}
+        return self.way("timeline", "/timeline", run=self.run.run, rank=rank, **place)
 
     def history(self, **series: Any) -> Ways:
-        return {"history": link("/history", workload=self.run.workload, **series)} if self.run.workload else {}
+        return self.way("history", "/history", workload=self.run.workload, **series) if self.run.workload else {}
 
-    def resolve(self, name: str | None, kind: str | None = None) -> tuple[str, str] | None:
-        """The kind and the key of the operator with this name or key; of several kinds, the one that takes longest."""
+    def call(self, rank: int | None = None, **wanted: Any) -> Ways:
+        """To a slice of this module, function, operator and shapes, as `locate` takes them."""
+        wanted = {name: value for name, value in wanted.items() if value is not None}
+        if not self.timeline(rank) or not any(wanted.get(name) for name in ("module", "function", "operator")):
+            return {}
+        try:
+            found = self._db.locate(
+                self.run.run, rank=self._rank if rank is None else rank, phase=self._phase, **wanted
+            )
+        except profdb.NotFoundError:
+            return {}
+        return self.timeline(found.rank, phase=self._phase, **{name: [value] for name, value in wanted.items()})
+
+    def resolve(self, name: str | None, kind: str | None = None) -> Operator | None:
+        if kind == LAUNCHER:
+            return self.resolve(name, "cpu_op") or self.resolve(name)
         return None if name is None else self._operators.get((kind, name))
 
-    def operator(self, name: str | None, kind: str | None = None) -> Ways:
-        if name is None or not (found := self.resolve(name, kind)):
+    def operator_page(self, name: str | None, kind: str | None = None, rank: int | None = None) -> Ways:
+        if name is None or not self._is_served or not (found := self.resolve(name, kind)):
             return {}
-        kind, key = found
-        name = name if len(name) <= _LONGEST_IN_URL else key
-        page = {"operator": link("/operator", run=self.run.run, kind=kind, name=name or [""])}
-        return page | (self.history(operator=key, kind=kind) | self.timeline(find=name, kind=kind) if name else {})
+        name, rank = name if len(name) <= _LONGEST_IN_URL else found.key, self._rank if rank is None else rank
+        return self.way("operator", "/operator", run=self.run.run, kind=found.kind, name=[name], rank=rank)
+
+    def operator(self, name: str | None, kind: str | None = None, rank: int | None = None) -> Ways:
+        """For a row of all the operator's calls."""
+        ways = self.operator_page(name, kind, rank)
+        if not (ways and name and (found := self.resolve(name, kind)) and found.has_calls):
+            return ways
+        name = name if len(name) <= _LONGEST_IN_URL else found.key
+        history = self.history(operator=found.key, kind=LAUNCHER if kind == LAUNCHER else found.kind)
+        return ways | history | self.timeline(rank, find=name, kind=found.kind, phase=self._phase)
+
+    def module_history(self, path: str | None) -> Ways:
+        is_known = path and self.run.workload and _INSTANCE.sub("", path) in self._modules
+        return self.history(module=path) if is_known else {}
 
     def module(self, path: str | None) -> Ways:
-        if not path or _INSTANCE.sub("", path) not in self._modules:
-            return {}
-        return self.history(module=path) | self.timeline(find=path.rpartition("/")[2].removesuffix("*"))
+        return self.call(module=path) | self.module_history(path)
 
-    def function(self, name: str | None, line: int | None) -> Ways:
-        return self.timeline(find=f"({line}): {name}" if line else name) if name else {}
+    def in_function(self, row: Row, operator: str | None = None) -> Ways:
+        return self.call(function=row["function"] or "", file=row["file"], line=row["line"], operator=operator)
 
-    def finding(self, finding: "profdb.Finding") -> Ways:
-        section, metric = _FINDINGS.get(finding.code, ("split", "step_ns"))
-        metric = "step_ns" if metric == "input_wait_ns" and not self._has_loader else metric
-        of_rank = {"rank": finding.ranks[0]} if finding.ranks else {}
-        general = self.history(metric=metric) | self.timeline(path=1, **of_rank) if metric else {}
-        return {"details": f"#{section}"} | general | self.operator(finding.operator)
-
-    def cause(self, cause: "profdb.Cause") -> Ways:
-        operator = self.operator(cause.operator or cause.kernel)
-        return (
-            self.function(cause.function, cause.line)
-            | self.module(cause.module)
-            | ({"operator": operator["operator"]} if operator else {})
-            or operator
+    def finding(self, finding: "profdb.Finding", tabs: list[str]) -> Ways:
+        """`tabs` are those that the run has."""
+        tab, metric = _FINDINGS.get(finding.code, ("steps", "step_ns"))
+        tab = "ipu" if finding.code == "recompilation" and "ipu" in tabs else tab
+        if metric == "input_wait_ns" and not self._db.search(self.run.run, where="role=input", limit=1):
+            metric = "step_ns"
+        phase = finding.phase or self._phase
+        ways = (
+            self.way("details", "/run", run=self.run.run, tab=tab, rank=self._rank, phase=phase) if tab in tabs else {}
         )
+        if metric:
+            ways |= self.history(metric=metric) if "steps" in tabs else {}
+            ways |= self.timeline(finding.ranks[0] if finding.ranks else None, path=1, phase=phase)
+        return ways | self.operator_page(finding.operator)
+
+    def cause(self, cause: "profdb.Cause", rank: int | None = None) -> Ways:
+        rank = cause.ranks[0] if rank is None and cause.ranks and not cause.on_all_ranks else rank
+        place = {name: getattr(cause, name) for name in ("module", "function", "file", "line")}
+        call = self.call(rank, **place, operator=cause.operator) or self.call(rank, **place)
+        return call | self.module_history(cause.module) | self.operator_page(cause.operator or cause.kernel, rank=rank)

@@ -1,67 +1,118 @@
-"""One operator of a run: its calls, steps, shapes and history."""
+"""One operator of a run: its own calls, and beside them the device work that it launched."""
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from starlette.responses import Response
 
 import profdb
+from profdb import showing
 from profdb.web.pages import pictures, rendering
+from profdb.web.pages.address import Here
 from profdb.web.pages.history import trend
-from profdb.web.pages.links import Links
+from profdb.web.pages.links import LAUNCHER, Links, Row, Ways
 from profdb.web.pages.tables import table
 from profdb.web.replies import Db
 
 router = APIRouter()
 
 
+@dataclass(frozen=True)
+class _Side:
+    """The operator's own time, or that of its kernels."""
+
+    steps: list[dict[str, Any]]
+    step_chart: pictures.Chart | None
+    history: "profdb.History | None"
+    history_chart: pictures.Chart | None
+
+
 @router.get("/operator")
-def operator_page(request: Request, db: Db, run: str, name: str, kind: str | None = None, rank: str = "") -> Response:
+def operator_page(here: Here, db: Db, run: str, name: str, kind: str | None = None) -> Response:
     """`name` may also be a key."""
-    found, of_rank = db.get(run), rendering.rank_in(rank)
-    links = Links(db, found, of_rank)
-    if not (known := links.resolve(name, kind)):
-        raise profdb.NotFoundError(f"{found.run} has no such operator.")
-    kind, key = known
+    with db.together():
+        rank = here.rank()
+        links = Links(db, run, rank)
+        if not (found := Links(db, run).resolve(name, kind)):
+            raise profdb.NotFoundError(f"{links.run.run} has no such operator.")
 
-    def rows(view: str, column: str, value: str) -> list[dict[str, Any]]:
-        filters = {"kind": {"in": [kind]}, column: {"in": [value]}}
-        return list(db.search(found.run, view, condition={"filter_condition": filters}))
+        def rows(view: str, of_rank: int | None, **values: str) -> list[dict[str, Any]]:
+            chosen: dict[str, object] = {**values} if of_rank is None else {**values, "rank": of_rank}
+            filters = {column: {"in": [value]} for column, value in chosen.items()}
+            return list(db.search(links.run.run, view, condition={"filter_condition": filters}))
 
-    column = "op_key" if name == key else "name"
-    stats = rows("op_stat", column, name)
-    per_step: Counter[tuple[int, int, int]] = Counter()
-    for row in rows("op_step", "op_key", key):
-        if row["step"] is not None and of_rank in (None, row["rank"]):
-            per_step[row["rank"], row["source_id"], row["step"]] += row["total_ns"]
+        itself = {"kind": found.kind, "op_key" if name == found.key else "name": name}
+        stats = rows("op_stat", None, **itself)
+        all_ranks = list(dict.fromkeys(row["rank"] for row in stats))
+        stats = [row for row in stats if rank in (None, row["rank"])]
+        own_steps = rows("op_step", rank, kind=found.kind, op_key=found.key)
+        on_device = any(showing.is_device_work(row["kind"], row["role"]) for row in own_steps)
+        work = [] if on_device else rows("op_step", rank, launched_by=found.key)
+        work = [row for row in work if showing.is_device_work(row["kind"], row["role"])]
+        own = _side(db, links, own_steps, all_ranks, operator=found.key, kind=found.kind, rank=rank)
+        launched = _side(db, links, work, all_ranks, operator=found.key, kind=LAUNCHER, rank=rank) if work else None
+
+        def of_shapes(row: Row) -> Ways:
+            return links.call(row["rank"], operator=found.key, shapes=row["shapes"])
+
+        names = "name" if len({row["name"] for row in stats}) > 1 else ""
+        shapes = sorted(rows("op_shape", rank, **itself), key=lambda row: -(row["device_ns"] or row["total_ns"]))
+        tables = {
+            "distribution": table(stats, f"rank {names} calls p50_ns avg_ns p95_ns max_ns total_ns", size=5),
+            "kernels": table(
+                _kernels(work),
+                "name calls total_ns",
+                size=5,
+                named="name",
+                ways=lambda r: links.operator_page(r["name"], r["kind"]),
+            ),
+            "shapes": table(shapes, "rank shapes calls host_ns device_ns", named="shapes", ways=of_shapes),
+            "steps": table(own.steps),
+            "points": table(own.history.points if own.history else []),
+        }
+        return rendering.page(
+            here,
+            "operator.html",
+            tables,
+            run=links.run,
+            name=name,
+            operator=found,
+            rank=rank,
+            all_ranks=sorted(all_ranks),
+            ways=links.operator(name, found.kind),
+            on_device=on_device or found.kind == "gpu_user_annotation",
+            own=own,
+            launched=launched,
+            durations=db.durations(links.run.run, rank=rank, name=name, kind=found.kind),
+        )
+
+
+def _side(db: "profdb.Database", links: Links, rows: list[dict[str, Any]], ranks: list[int], **series: Any) -> _Side:
+    """Only some lines are drawn, so they keep the order of `ranks`: the slowest first."""
+    spent: Counter[tuple[int, int, int]] = Counter()
+    for row in (row for row in rows if row["step"] is not None):
+        spent[row["rank"], row["source_id"], row["step"]] += row["total_ns"] - (row["nested_ns"] or 0)
+    places = {rank: place for place, rank in enumerate(ranks)}
+    in_order = sorted(spent.items(), key=lambda point: places.get(point[0][0], len(places)))
+    lines = pictures.lines((f"rank {rank}", step, ns) for (rank, _, step), ns in in_order)
     history = None
     with suppress(profdb.UsageError):
-        history = db.history(found.workload, operator=key, kind=kind) if found.workload and key else None
-    names = "name" * (len({row["name"] for row in stats}) > 1)
-    shapes = sorted(rows("op_shape", column, name), key=lambda row: -row["total_ns"])
-    tables = {
-        "distribution": table(stats, f"rank {names} calls min_ns p50_ns avg_ns p95_ns max_ns total_ns"),
-        "shapes": table(shapes, "rank shapes calls host_ns device_ns"),
-        "steps": table([{"rank": place[0], "step": place[2], "total_ns": ns} for place, ns in per_step.items()]),
-        "points": table(history.points if history else []),
-    }
-    # Only some lines are drawn, so the ranks keep the table's order: the slowest first.
-    ranks = {number: place for place, number in enumerate(dict.fromkeys(row["rank"] for row in stats))}
-    points = sorted(per_step.items(), key=lambda point: ranks.get(point[0][0], len(ranks)))
-    lines = pictures.lines((f"rank {number}", step, ns) for (number, _, step), ns in points)
-    return rendering.page(
-        request,
-        "operator.html",
-        tables,
-        run=found,
-        name=name,
-        kind=kind,
-        key=key,
-        rank=of_rank,
-        all_ranks=sorted({row["rank"] for row in stats}),
-        ways=links.operator(name, kind),
-        step_chart=pictures.line_chart("step", "time in the step", "time_ns", lines),
-        history_chart=history and trend(history),
+        history = db.history(links.run.workload, **series) if links.run.workload and series["operator"] else None
+    steps = [{"rank": rank, "step": step, "total_ns": ns} for (rank, _, step), ns in spent.items()]
+    return _Side(
+        steps,
+        pictures.line_chart("step", "time in the step", "time_ns", lines),
+        history,
+        trend(history) if history else None,
     )
+
+
+def _kernels(work: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    calls, spent = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for row in work:
+        calls[row["kind"], row["op_key"]] += row["calls"]
+        spent[row["kind"], row["op_key"]] += row["total_ns"]
+    return [{"kind": key[0], "name": key[1], "calls": calls[key], "total_ns": ns} for key, ns in spent.most_common()]

@@ -10,7 +10,7 @@ from profdb import text
 MOST_LINES = 8
 _MOST_POINTS = 400
 _MATRIX = ("gemm", "conv", "attention")
-_NARROWEST_FRAME_PERCENT = 0.2
+_MOST_LABELS = 6
 
 Tick = tuple[float, str]
 
@@ -43,6 +43,7 @@ class Chart:
     marks: list[tuple[float, str]] = field(default_factory=list)
     """Upright lines, each with its style."""
     notes: list[str] = field(default_factory=list)
+    labels: list[tuple[Point, str]] = field(default_factory=list)
 
 
 class _Scale:
@@ -153,8 +154,10 @@ def roofline_plot(found: "profdb.Roofline", href: Callable[[str | None], str | N
     left, right = min(xs) / 2, max(xs) * 2
     ys = [y for _, y, _ in spots] + [*peaks.values()] + ([left * bandwidth] if bandwidth else [])
     across, up = _Scale([left, right], logarithmic=True), _Scale([min(ys) / 2, max(ys) * 2], logarithmic=True)
-    series = []
+    series, names = [], list[str]()
     for family in sorted({"matrix" if op.family in _MATRIX else "other" for *_, op in spots}):
+        alike = [spot for spot in spots if (spot[2].family in _MATRIX) == (family == "matrix")]
+        names += [op.name or "" for *_, op in alike]
         points = [
             Point(
                 across.at(x),
@@ -165,8 +168,7 @@ def roofline_plot(found: "profdb.Roofline", href: Callable[[str | None], str | N
                 href(op.name),
                 round(3 + 9 * math.sqrt(op.time_ns / known[0].time_ns), 1),
             )
-            for x, y, op in spots
-            if (op.family in _MATRIX) == (family == "matrix")
+            for x, y, op in alike
         ]
         series.append(Series(f"{family} operators", points, ""))
     for dtype, peak in peaks.items():
@@ -183,66 +185,14 @@ def roofline_plot(found: "profdb.Roofline", href: Callable[[str | None], str | N
         [(across.at(x), f"{x:,.10g}") for x in across.ticks()],
         [(100 - up.at(y), f"{y / 1e12:,.10g}") for y in up.ticks()],
     )
-    return Chart("FLOPs for each byte", "reached (TFLOP/s)", x_ticks, y_ticks, series, notes=notes)
+    labels = _labelled([point for each in series for point in each.points], names)
+    return Chart("FLOPs for each byte", "reached (TFLOP/s)", x_ticks, y_ticks, series, notes=notes, labels=labels)
 
 
-@dataclass(frozen=True)
-class Box:
-    id: int
-    x: float
-    width: float
-    level: int
-    name: str
-    words: str
-    style: str
-
-
-@dataclass(frozen=True)
-class FlameGraph:
-    boxes: list[Box]
-    levels: int
-    hidden: int
-    """How many frames under the focus are too narrow to draw."""
-    focus: int
-
-
-def flame_graph(found: "profdb.Flame", focus: int, *, compared: bool) -> FlameGraph | None:
-    """The frame in focus fills the width, under its callers."""
-    if not found.frames:
-        return None
-    frames = found.frames
-    top = frames[focus if 0 <= focus < len(frames) else 0]
-    placed, hidden = {top.id: (0.0, 100.0)}, 0
-    above, free = top, {top.id: 0.0}
-    while above.parent_id is not None:
-        above = frames[above.parent_id]
-        placed[above.id] = (0, 100)
-    for frame in frames[top.id + 1 :]:
-        if frame.depth <= top.depth or frame.parent_id is None:
-            break
-        width = 100 * frame.width_ns / top.width_ns
-        if width < _NARROWEST_FRAME_PERCENT:
-            hidden += 1
-        else:
-            free[frame.id] = free[frame.parent_id]
-            placed[frame.id] = (free[frame.id], width)
-            free[frame.parent_id] += width
-    boxes = []
-    for number, (x, width) in sorted(placed.items()):
-        frame, style = frames[number], f"frame-{frames[number].kind}"
-        name = (
-            "all"
-            if frame.parent_id is None
-            else frame.name
-            + (f" ({frame.file.rpartition('/')[2]}{f':{frame.line}' if frame.line else ''})" if frame.file else "")
-        )
-        amount = f"{text.duration(frame.time_ns)}, {100 * frame.time_ns / (frames[0].time_ns or 1):.1f}%"
-        if compared:
-            change = frame.time_ns - frame.base_ns
-            amount = " → ".join(map(text.duration, (frame.base_ns, frame.time_ns)))
-            amount += f" ({text.readable('change_ns', change)})"
-            strength = sum(abs(change) > share * frame.width_ns for share in (0.05, 0.2, 0.5))
-            style = f"{'more' if change > 0 else 'less'}{strength}" if strength else "same"
-        name = text.printable(text.shortened(name, 160))
-        boxes.append(Box(number, round(x, 3), round(width, 3), frame.depth, name, f"{name}: {amount}", style))
-    return FlameGraph(boxes, max(box.level for box in boxes) + 1, hidden, top.id)
+def _labelled(points: list[Point], names: list[str]) -> list[tuple[Point, str]]:
+    """The largest points, as far as their labels do not run into each other."""
+    found: list[tuple[Point, str]] = []
+    for point, name in sorted(zip(points, names, strict=True), key=lambda pair: -pair[0].radius)[: 3 * _MOST_LABELS]:
+        if all(abs(point.x - other.x) > 24 or abs(point.y - other.y) > 5.5 for other, _ in found):
+            found.append((point, text.shortened(name, 28)))
+    return found[:_MOST_LABELS]

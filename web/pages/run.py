@@ -1,91 +1,107 @@
-"""A run's page: what is damaged, the findings, the step's split, and the way into each part of it."""
+"""A run's page: its tabs, and what the reader must know before any figure."""
 
-from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from starlette.responses import Response
 
 import profdb
 from profdb import wording
-from profdb.web.pages import rendering, run_devices, run_time
-from profdb.web.pages.links import Links
-from profdb.web.pages.story import Story
+from profdb.web.pages import rendering, run_code, run_devices, run_ranks, run_time
+from profdb.web.pages.address import TABLE_CHOICES, Address, Here, key_of
+from profdb.web.pages.run_view import RunView
 from profdb.web.pages.tables import table
 from profdb.web.replies import Db
 
 router = APIRouter()
 
-_OPERATORS_PER_PAGE = 15
-_OPERATOR_COLUMNS = ("name", "kind", "rank", "calls", "total_ns", "self_ns", "avg_ns", "p95_ns", "max_ns")
 _STATUSES = ("failed", "partial", "unsupported", "ok", "skipped")
 _SEVERITIES = ("error", "warning", "info")
 
 
+class Tab(NamedTuple):
+    """Its template is `tabs/NAME.html`."""
+
+    title: str
+    fill: Callable[[RunView], None]
+    tables: str
+
+
+def _summary(view: RunView) -> None:
+    run_time.split(view)
+    view.values["findings"] = view.db.diagnose(view.run, **view.chosen)
+
+
+def _sources(view: RunView) -> None:
+    sources = sorted(view.sources, key=lambda row: _STATUSES.index(row["status"]))
+    problems = sorted(view.db.search(view.run, "problem"), key=lambda row: _SEVERITIES.index(row["severity"]))
+    view.tables["sources"] = table(sources, "path format status rank slices size_bytes reason")
+    view.tables["problems"] = table(problems, "rank severity code count message")
+
+
+TABS = {
+    "summary": Tab("Summary", _summary, "breakdown"),
+    "steps": Tab("Steps", run_time.steps, "steps averages prefill_sizes decode_sizes"),
+    "operators": Tab("Operators", run_time.operators, "operators launchers kernels host operator_types"),
+    "idle": Tab("Idle", run_time.idle, "idle_causes culprits synchronisations queues pipeline cpu"),
+    "code": Tab("Code", run_code.code, "frames module_tree functions phases own_operators"),
+    "roofline": Tab("Roofline", run_code.roofline, "roofline module_roofline flops"),
+    "ranks": Tab("Ranks", run_ranks.ranks, "ranks stages collectives links"),
+    "memory": Tab("Memory", run_devices.memory, "memory memory_curve holders components alive"),
+    "ipu": Tab("IPU", run_devices.ipu, "modules ipu_events"),
+    "tensors": Tab("Tensors", run_devices.tensors, "bad_tensors tensors"),
+    "sources": Tab("Sources", _sources, "sources problems"),
+}
+
+
 @router.get("/run")
-def run_page(
-    request: Request,
-    db: Db,
-    run: str,
-    rank: str = "",
-    phase: str = "",
-    q: str = "",
-    kind: str = "",
-    sort: str = "total_ns",
-    ascending: bool = False,
-    frame: int = 0,
-    side: str = "",
-) -> Response:
+def run_page(here: Here, db: Db, run: str) -> Response:
     with db.together():
-        found, of_rank = db.get(run), rendering.rank_in(rank)
-        story = Story(request, db, found.run, of_rank, phase or None, Links(db, found, of_rank))
-        damage = _sources(story, found)
-        for section in (
-            run_time.ranks,
-            run_time.steps,
-            run_time.idle,
-            run_time.code,
-            run_time.roofline,
-            *run_devices.ALL,
-        ):
-            section(story)
-        run_time.flame(story, side or None, frame)
-        _operators(story, q.strip(), kind, sort, ascending)
-        findings = db.diagnose(found.run, rank=of_rank)
-    return rendering.page(
-        request,
-        "run.html",
-        story.tables,
-        run=found,
-        story=story,
-        links=story.links,
-        damage=damage,
-        findings=findings,
-        asked={"q": q.strip(), "kind": kind, "sort": sort, "ascending": ascending},
-        **story.values,
-    )
+        view, tab = RunView(db, run, here), _tab_of(here)
+        TABS[tab].fill(view)
+        return rendering.page(here, "run.html", view.tables, tab=tab, **about(view))
 
 
-def _sources(story: Story, run: "profdb.Run") -> list[str]:
-    """Returns what the reader must know before any figure."""
-    sources = sorted(story.db.search(run.run, "source"), key=lambda row: _STATUSES.index(row["status"]))
-    problems = sorted(story.db.search(run.run, "problem"), key=lambda row: _SEVERITIES.index(row["severity"]))
-    story.tables["sources"] = table(sources, "path format status rank slices size_bytes reason")
-    story.tables["problems"] = table(problems, "rank severity code count message")
-    damaged = [row for row in sources if row["status"] in ("failed", "partial")]
-    story.first_ranks += [row["rank"] for row in damaged if row["rank"] is not None]
-    ranks = list(story.db.search(run.run, "rank"))
-    story.values |= {
-        "all_ranks": sorted({row["rank"] for row in ranks}),
-        "models": Counter(row["device_model"] for row in ranks if row["device_model"]),
-        "damaged_ranks": sorted(set(story.first_ranks)),
-    }
-    notes = []
-    if damaged:
-        ranks_of = f" (rank {wording.some(story.values['damaged_ranks'], 8)})" if story.first_ranks else ""
-        first = next((row["message"] for row in problems if row["severity"] == "error"), "")
+def _tab_of(address: Address) -> str:
+    """A URL without a tab may still name a table, or a choice that only one tab has."""
+    owners = {name: tab for tab, of in TABS.items() for name in of.tables.split()}
+    if owner := owners.get(address.get("csv")):
+        return owner
+    if tab := address.get("tab"):
+        if tab not in TABS:
+            raise profdb.NotFoundError(f"A run's tabs are {', '.join(TABS)}.")
+        return tab
+    by_key = {key_of(name, choice): tab for name, tab in owners.items() for choice in TABLE_CHOICES}
+    by_key |= {"kind": "operators", "frame": "code", "side": "code"}
+    return next((by_key[key] for key in address.query if key in by_key), "summary")
+
+
+def tabs_of(contents: "profdb.Contents") -> dict[str, str]:
+    """The titles of those that have something to show."""
+    shown = {"summary", *contents.subjects, "sources"}
+    titles = {name: tab.title for name, tab in TABS.items()}
+    if len(contents.ranks) > 1 or "collectives" in shown:
+        shown.add("ranks")
+        titles["ranks"] = "Ranks" if len(contents.ranks) > 1 else "Collectives"
+    return {name: title for name, title in titles.items() if name in shown}
+
+
+def about(view: RunView) -> dict[str, Any]:
+    """What the templates need, once the tabs are filled."""
+    known = {"view": view, "run": view.links.run, "links": view.links, "tabs": tabs_of(view.contents)}
+    return known | view.values | {"warnings": _warnings(view)}
+
+
+def _warnings(view: RunView) -> list[str]:
+    run, notes = view.links.run, []
+    if damaged := [row for row in view.sources if row["status"] in ("failed", "partial")]:
+        of_ranks = f" (rank {wording.some(view.damaged_ranks, 8)})" if view.damaged_ranks else ""
+        first = next(
+            (row["message"] for row in view.db.search(run.run, "problem", where="severity=error", limit=1)), ""
+        )
         notes.append(
-            f"Damaged: {wording.counted(len(damaged), 'source')}{ranks_of} lost input, so totals may be low. {first}"
+            f"Damaged: {wording.counted(len(damaged), 'source')}{of_ranks} lost input, so totals may be low. {first}"
         )
     if run.status != "complete":
         notes.append(
@@ -93,24 +109,7 @@ def _sources(story: Story, run: "profdb.Run") -> list[str]:
         )
     if run.stale:
         notes.append(f"Stale: {wording.STALE[run.stale]}")
-    if any(row["slices"] and not row["has_events"] for row in sources):
+    if any(row["slices"] and not row["has_events"] for row in view.sources):
         state = "Pruned" if run.pruned_at else "Roll-ups only"
         notes.append(f"{state}: the figures are whole, but the timeline needs the files to be ingested again.")
     return notes
-
-
-def _operators(story: Story, part: str, kind: str, sort: str, ascending: bool) -> None:
-    filters: dict[str, Any] = {"kind": {"in": [kind]}} if kind else {}
-    filters |= {"name": {"partial_match_str_in": [part]}} if part else {}
-    rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort=sort, ascending=ascending)
-    if sort == "total_ns" and rows.rows and all(row["total_ns"] is None for row in rows):
-        rows = story.stored("operators", "op_stat", _OPERATORS_PER_PAGE, filters, sort="avg_ns", ascending=ascending)
-    story.tables["operators"] = table(
-        rows,
-        " ".join(_OPERATOR_COLUMNS),
-        size=_OPERATORS_PER_PAGE,
-        total=rows.total,
-        named="name",
-        ways=lambda row: story.links.operator(row["name"], row["kind"]),
-        labels={"name": lambda row: row["name"] or "(unnamed)"},
-    )

@@ -1,16 +1,16 @@
-"""The sections of a run's page on memory, and on what only some vendors' files tell."""
+"""The tabs of a run's page on memory, and on what only some vendors' files tell."""
 
 from profdb.web.pages import pictures
-from profdb.web.pages.story import Story
+from profdb.web.pages.links import Row, Ways
+from profdb.web.pages.run_view import RunView
 from profdb.web.pages.tables import table
 
-_TENSORS_PER_PAGE = 20
-_TENSOR_COLUMNS = ("rank", "op_name", "output_slot", "finite", "nan_count", "inf_count", "element_count", "graph")
+_TENSOR_COLUMNS = "rank op_name output_slot finite nan_count inf_count element_count graph"
 
 
-def memory(story: Story) -> None:
-    found, links = story.db.memory(story.run, rank=story.rank), story.links
-    curve = story.in_order(found.curve)
+def memory(view: RunView) -> None:
+    found, links = view.db.memory(view.run, rank=view.rank), view.links
+    curve = view.in_order(found.curve)
     nodes = [(f"rank {p.rank}, graph {p.graph_id}", p.node, p.used_bytes) for p in curve if p.node is not None]
     # Hosts' clocks may differ by minutes, so each rank counts from its own start.
     firsts = {p.rank: p.ts_ns for p in reversed(curve) if p.ts_ns is not None}
@@ -20,50 +20,28 @@ def memory(story: Story) -> None:
             timed[point.rank][(point.ts_ns - firsts[point.rank]) / 1e6] = point.used_bytes or 0
     lines = pictures.lines(nodes) or {f"rank {rank}": line for rank, line in timed.items()}
     chart = pictures.line_chart("node" if nodes else "time (ms)", "memory in use", "used_bytes", lines, stepped=True)
-    story.values["memory_chart"] = chart
-    to_holder = {"named": "module", "ways": lambda row: links.module(row["module"]) or links.operator(row["operator"])}
-    story.add(found.layout(), memory={"size": 8}, components={"size": 8}, holders=to_holder)
-    story.tables["memory_curve"] = table(found.curve)
+    view.values["memory_chart"] = chart
 
+    def of_holder(row: Row) -> Ways:
+        rank, place = row["rank"], {"module": row["module"]}
+        call = links.call(rank, **place, operator=row["operator"]) or links.call(rank, **place)
+        return call | links.operator_page(row["operator"], rank=rank) | links.module_history(row["module"])
 
-def ascend(story: Story) -> None:
-    queues, flops = story.db.queues(story.run, rank=story.rank), story.db.flops(story.run, rank=story.rank)
-    story.add(queues.layout(), pipeline={"size": 20})
-    story.add(flops.layout(), flops={"named": "name", "ways": lambda row: story.links.operator(row["name"])})
-    story.tables["operator_types"] = table([])
-    if "aicore" in story.links.kinds:
-        story.add(story.db.aicore(story.run, rank=story.rank).layout())
-    used = (
-        each
-        for each in story.in_order(queues.cpu)
-        if each.scope == "device" and each.metric in ("user_utilization", "sys_utilization")
+    view.add(
+        found.layout(), memory={"size": 8}, components={"size": 8}, holders={"named": "operator", "ways": of_holder}
     )
-    lines = {
-        f"rank {each.rank} {each.metric.partition('_')[0]}": dict[float, float](enumerate(each.samples))
-        for each in used
-    }
-    story.values |= {
-        "bottlenecks": story.in_order(queues.bottlenecks),
-        "cpu_chart": pictures.line_chart("sample", "CPU use", "use_percent", lines),
-    }
+    view.tables["memory_curve"] = table(found.curve if view.address.get("csv") else [])
 
 
-def ipu(story: Story) -> None:
-    story.tables["modules"] = table(story.db.ipu(story.run, rank=story.rank).modules)
-    events = story.stored("ipu_events", "ipu_event", 20, {})
-    story.tables["ipu_events"] = table(events, "rank step type module dur_ns", size=20, total=events.total)
+def ipu(view: RunView) -> None:
+    view.tables["modules"] = table(view.db.ipu(view.run, rank=view.rank).modules)
+    view.add_stored("ipu_events", "ipu_event", "rank step type module dur_ns", {}, size=20, named="module")
 
 
-def tensors(story: Story) -> None:
-    found = story.db.tensors(story.run, rank=story.rank, only_bad=True, limit=2**31)
-
-    def style(row: object, column: str) -> str:
+def tensors(view: RunView) -> None:
+    def style(row: Row, column: str) -> str:
         return "error" if column == "finite" else ""
 
-    story.values["tensors"] = found
-    story.tables["bad_tensors"] = table(found.tensors, " ".join(_TENSOR_COLUMNS), style=style)
-    every = story.stored("tensors", "tensor_stat", _TENSORS_PER_PAGE, {})
-    story.tables["tensors"] = table(every, " ".join(_TENSOR_COLUMNS), size=_TENSORS_PER_PAGE, total=every.total)
-
-
-ALL = (memory, ascend, ipu, tensors)
+    found = view.values["tensors"] = view.db.tensors(view.run, rank=view.rank, only_bad=True, limit=2**31)
+    view.tables["bad_tensors"] = table(found.tensors, _TENSOR_COLUMNS, style=style)
+    view.add_stored("tensors", "tensor_stat", _TENSOR_COLUMNS, {}, size=20, named="op_name")

@@ -3,11 +3,12 @@
 import shlex
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from starlette.responses import Response
 
 import profdb
 from profdb.web.pages import rendering
+from profdb.web.pages.address import Here
 from profdb.web.pages.forms import Fields
 from profdb.web.pages.tables import table
 from profdb.web.replies import Db
@@ -19,10 +20,10 @@ _PAGE = 50
 
 @router.get("/")
 def runs(
-    request: Request, db: Db, fields: Fields, workload: str = "", base: str = "", new: str = "", csv: str = ""
+    here: Here, db: Db, fields: Fields, workload: str = "", base: str = "", new: str = "", csv: str = ""
 ) -> Response:
     found: list[profdb.Run] = []
-    page, total, workloads = rendering.page_of(request, "runs"), 0, {}
+    page, total, workloads = here.page("runs"), 0, {}
     if db.exists():
         workloads = dict(db.sql("SELECT workload, count(*) FROM v_run GROUP BY workload").rows)
         if not fields.errors:
@@ -31,7 +32,7 @@ def runs(
             page = min(page, max(0, total - 1) // _PAGE)
             found = db.runs(**chosen, limit=None if csv else _PAGE, offset=0 if csv else page * _PAGE) if total else []
     return rendering.page(
-        request,
+        here,
         "runs.html",
         {"runs": table(found)},
         fields.status,
@@ -42,7 +43,7 @@ def runs(
         stored=sum(workloads.values()),
         paging={"page": page, "first": page * _PAGE, "total": total},
         chosen={"base": base, "new": new},
-        address=shlex.quote(db.address),
+        database=shlex.quote(db.address),
     )
 
 

@@ -1,14 +1,17 @@
-"""Tables for pages. Each is paged, says how many rows it has, and gives all of them as CSV."""
+"""Tables for pages. Each is sorted, filtered and paged as the URL says, and gives all its rows as CSV."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
+import profdb
 from profdb import showing, text
+from profdb.web.pages.address import Address
 from profdb.web.pages.links import Row, Ways
 
+ROWS_IN_A_FILE = 64
 _LONGEST_NAME = 90
 _PROSE = ("message", "reason")
 _STYLED = ("verdict", "status", "severity")
@@ -38,6 +41,7 @@ class View:
     lines: list[Line]
     first: int
     total: int
+    size: int
 
 
 @dataclass
@@ -52,6 +56,7 @@ class Table:
     """The column that is a link."""
     ways: Callable[[Row], Ways] = lambda row: {}
     style: Callable[[Row, str], str] = lambda row, column: ""
+    default_sort: str = ""
 
     def __bool__(self) -> bool:
         return bool(self.total or self.declared.rows)
@@ -63,13 +68,17 @@ class Table:
         rows = self.declared.rows
         return text.to_csv(list(rows[0]) if rows else [], (list(row.values()) for row in rows))
 
-    def view(self, page: int) -> View:
-        declared, total = self.declared, len(self.declared.rows) if self.total is None else self.total
+    def view(self, name: str, address: Address) -> View:
+        declared, page, size = self.declared, address.page(name), self.size if address.is_served else ROWS_IN_A_FILE
         if self.total is None:
-            page = min(page, max(0, total - 1) // self.size)
-        shown = declared.rows[page * self.size :][: self.size] if self.total is None else declared.rows
-        words = {column: [showing.cell_text(declared, row, column) for row in shown] for column in declared.columns}
-        words = {column: texts for column, texts in words.items() if any(texts) and column != "source_id"}
+            rows = self._chosen(name, address)
+            total, page = len(rows), min(page, max(0, len(rows) - 1) // size)
+            shown = rows[page * size :][:size]
+        else:
+            total, shown = self.total, declared.rows
+        # The columns stay the same from page to page.
+        columns = [column for column in declared.columns if column != "source_id" and self._has_values(column)]
+        words = {column: [showing.cell_text(declared, row, column) for row in shown] for column in columns}
         numeric = {column for column in words if showing.is_numeric(declared, column)}
         short = {
             column: shortened(texts, 10**6 if column in _PROSE else _LONGEST_NAME) for column, texts in words.items()
@@ -86,7 +95,63 @@ class Table:
             return Cell(cut, " ".join(filter(None, styles)), whole if cut != whole else None)
 
         lines = [Line(row, [cell(place, row, c) for c in words], self.ways(row)) for place, row in enumerate(shown)]
-        return View(list(words), numeric, lines, page * self.size, total)
+        return View(columns, numeric, lines, page * size, total, size)
+
+    def _has_values(self, column: str) -> bool:
+        return any(showing.cell_text(self.declared, row, column) for row in self.declared.rows)
+
+    def _chosen(self, name: str, address: Address) -> Sequence[Row]:
+        declared, rows = self.declared, self.declared.rows
+        if part := address.filter(name).lower():
+            texts = [column for column in declared.columns if not showing.is_numeric(declared, column)]
+            texts += ["rank"] if "rank" in declared.columns and part.isdigit() else []
+            rows = [row for row in rows if any(part in showing.cell_text(declared, row, c).lower() for c in texts)]
+        if (column := address.sort(name)) in declared.columns and not declared.indented:
+            keys = [_sort_key(declared, row, column) for row in rows]
+            known = [place for place, key in enumerate(keys) if key is not None]
+            known.sort(key=keys.__getitem__, reverse=not address.is_ascending(name))
+            rows = [
+                *(rows[place] for place in known),
+                *(row for row, key in zip(rows, keys, strict=True) if key is None),
+            ]
+        return rows
+
+
+def _sort_key(declared: showing.Table, row: Row, column: str) -> Any:
+    """Numbers sort as numbers, also where a label spells them out. None comes last."""
+    if isinstance(value := row.get(column), int | float):
+        return value, ""
+    if column == "over_ranks":
+        return value and (value.most_ns - value.least_ns, "")
+    words = showing.cell_text(declared, row, column)
+    return (0, words.lower()) if words else None
+
+
+def stored(
+    db: "profdb.Database",
+    run: str,
+    address: Address,
+    name: str,
+    view: str,
+    columns: str,
+    filters: Mapping[str, Any],
+    **options: Any,
+) -> Table:
+    """A table that the database sorts, filters and pages. The filter is for the column that is `named`."""
+    size = options["size"] if address.is_served else ROWS_IN_A_FILE
+    if part := address.filter(name):
+        filters = {**filters, options["named"]: {"partial_match_str_in": [part]}}
+    limit, page = (None, None) if address.get("csv") == name else (size, address.page(name))
+    rows = db.search(
+        run,
+        view,
+        condition={"filter_condition": filters},
+        sort=address.sort(name) or options.get("default_sort") or None,
+        ascending=address.is_ascending(name),
+        limit=limit,
+        page=page,
+    )
+    return table(rows, columns, total=rows.total, **options)
 
 
 def table(items: Iterable[Any], columns: str = "", headings: Mapping[str, str] = {}, **options: Any) -> Table:

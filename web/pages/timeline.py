@@ -9,15 +9,15 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 import profdb
-from profdb import text
+from profdb import showing, text
 from profdb.web.pages import rendering
-from profdb.web.pages.links import link
+from profdb.web.pages.address import Here, link
 from profdb.web.pages.tables import table
 from profdb.web.replies import Db, Number, json_reply
 
 router = APIRouter()
 
-_MOST_LAUNCHED = 20
+_MOST_LAUNCHED, _MOST_SUMS = 20, 30
 _DETAILS = {
     **{name: name for name in ("kind", "category", "rank", "process", "thread", "step", "correlation")},
     "launched_by": "launched by",
@@ -30,11 +30,11 @@ _DETAILS = {
 
 
 @router.get("/timeline")
-def timeline_page(request: Request, db: Db, run: str, rank: str = "") -> Response:
-    found, of_rank = db.get(run), rendering.rank_in(rank)
-    ranks = sorted({row["rank"] for row in db.search(found.run, "source", where=["slices>0", "has_events=true"])})
-    kinds = table(db.timeline(found.run, rank=of_rank).kinds)
-    return rendering.page(request, "timeline.html", {"kinds": kinds}, run=found, rank=of_rank, all_ranks=ranks)
+def timeline_page(request: Request, here: Here, db: Db, run: str) -> Response:
+    found, rank = db.get(run), here.rank()
+    values = {"run": found, "rank": rank, "all_ranks": db.contents(found.run).ranks_with_events}
+    kinds = table(db.timeline(found.run, rank=rank).kinds)
+    return rendering.page(here, "timeline.html", {"kinds": kinds}, perfetto=request.app.state.perfetto, **values)
 
 
 @router.get("/timeline/window")
@@ -55,18 +55,30 @@ def place(
     kind: str | None = None,
     after: Number = None,
     backwards: bool = False,
+    from_ns: Number = None,
+    phase: str | None = None,
+    module: str | None = None,
+    function: str | None = None,
+    file: str | None = None,
+    line: Number = None,
+    operator: str | None = None,
+    shapes: str | None = None,
 ) -> Response:
+    start: dict[str, Any] = {"after": after, "from_ns": from_ns, "backwards": backwards, "phase": phase}
+    code: dict[str, Any] = {"module": module, "function": function, "file": file, "line": line}
     try:
-        found = db.locate(run, rank=rank, step=step, name=find, kind=kind, after=after, backwards=backwards)
+        found = db.locate(
+            run, rank=rank, step=step, name=find, kind=kind, operator=operator, shapes=shapes, **code, **start
+        )
     except profdb.NotFoundError as error:
         return json_reply({"message": str(error)})
     return json_reply(_exact(vars(found), "start_ns", "end_ns", "slice_id"))
 
 
 @router.get("/timeline/path")
-def critical_path(db: Db, run: str, rank: Number = None, step: Number = None) -> Response:
+def critical_path(db: Db, run: str, rank: Number = None, step: Number = None, phase: str | None = None) -> Response:
     try:
-        found = db.critical_path(run, rank=rank, step=step, top=0)
+        found = db.critical_path(run, rank=rank, step=step, phase=phase if step is None else None, top=0)
     except profdb.NotFoundError as error:
         return json_reply({"message": str(error)})
     which = f"step {found.steps[0]}" if found.steps else "the capture"
@@ -79,12 +91,26 @@ def critical_path(db: Db, run: str, rank: Number = None, step: Number = None) ->
     return json_reply({"rank": found.rank, "origin_ns": str(origin), "segments": segments, "words": words})
 
 
+@router.get("/timeline/sum")
+def sums(db: Db, run: str, rank: Number = None, start_ns: Number = None, end_ns: Number = None) -> Response:
+    found = db.stretch(run, rank=rank, start_ns=start_ns or 0, end_ns=end_ns or 0).operators
+    sides = []
+    for title, on_device in (("On the device", True), ("On the host", False)):
+        if own := [each for each in found if each.on_device == on_device]:
+            rows = [(text.shortened(each.name), each.calls, text.duration(each.total_ns)) for each in own[:_MOST_SUMS]]
+            total = text.duration(sum(each.total_ns for each in own))
+            title += f": {total} in all" if on_device else ", each with the calls in it"
+            sides.append({"title": title, "rows": rows, "left_out": len(own) - len(rows)})
+    return json_reply({"sides": sides})
+
+
 @router.get("/timeline/slice")
 def one_slice(db: Db, run: str, id: Number = None) -> Response:
     for row in db.search(run, "slice_args", where=[f"id={id or 0}"]):
         exact = "it has no end" if row["dur_ns"] is None else f"{row['dur_ns']} ns ({text.duration(row['dur_ns'])})"
-        details = [("name", row["name"]), ("start", f"{row['start_ns']} ns"), ("duration", exact)]
+        details = [("duration", exact), ("name", row["name"]), *_code_of(db, run, row)]
         details += [(label, str(row[name])) for name, label in _DETAILS.items() if row[name] is not None]
+        details.append(("start on the file's clock", f"{row['start_ns']} ns"))
         counters = db.search(run, "kernel_counter", where=[f"slice_id={id}"])
         more = [*(row["args"] or {}).items(), *((c["counter"], c["value"]) for c in counters if c["value"] is not None)]
         details += [(key, value if isinstance(value, str) else text.to_json(value, indent=0)) for key, value in more]
@@ -99,7 +125,7 @@ def one_slice(db: Db, run: str, id: Number = None) -> Response:
         related += [_related(each, "launches") for each in launched[:_MOST_LAUNCHED]]
         if len(launched) > _MOST_LAUNCHED:
             details.append(("launches", f"{len(launched)} in all; a search for parent_id={id} lists them"))
-        page = link("/operator", run=run, kind=row["kind"], name=row["name"] or [""])
+        page = link("/operator", run=run, kind=row["kind"], name=[row["name"]], rank=row["rank"])
         is_summed = db.search(
             run, condition={"filter_condition": {name: {"in": [row[name]]} for name in ("kind", "name")}}, limit=1
         )
@@ -107,6 +133,16 @@ def one_slice(db: Db, run: str, id: Number = None) -> Response:
             _related(row, "") | {"details": details, "related": related, "page": page if is_summed else None}
         )
     raise profdb.NotFoundError("There is no such slice.")
+
+
+def _code_of(db: "profdb.Database", run: str, row: dict[str, Any]) -> list[tuple[str, str]]:
+    if row["path_id"] is None:
+        return []
+    where = [f"source_id={row['source_id']}", f"path_id={row['path_id']}"]
+    for path in db.search(run, "code_path", where=where, limit=1):
+        told = {"module": path["module"], "function": showing.function_label(path)}
+        return [(name, words) for name, words in told.items() if words]
+    return []
 
 
 def _related(row: dict[str, Any], relation: str) -> dict[str, Any]:

@@ -1,18 +1,29 @@
 // Asks for the window that is in view, and keeps the view, the chosen slice and the critical path in the URL.
 
-import { LANE, arrange, duration, paint } from "./tracks.js";
+import { showSlice, showSums, showWords } from "./panel.js";
+import { openInPerfetto } from "./perfetto.js";
+import { LANE, TITLE, arrange, duration, paint, trackKey } from "./tracks.js";
 
+// What a link tells of the row whose calls it leads to.
+const OF_ROW = ["module", "function", "file", "line", "operator", "shapes"];
 const $ = (id) => document.getElementById(id);
-const [canvas, scroller, panel] = [$("timeline"), $("tracks"), $("slice")];
+const [canvas, scroller] = [$("timeline"), $("tracks")];
 const address = new URLSearchParams(location.search);
-const state = { data: null, boxes: [], chosen: null, path: null, view: { start: Number(address.get("start")), end: Number(address.get("end")) || null } };
-let [timer, request, choice] = [0, 0, 0];
+const state = { data: null, boxes: [], chosen: null, path: null, range: null, step: null, view: { start: Number(address.get("start")), end: Number(address.get("end")) || null } };
+const folded = new Set();
+let [timer, request, choice, hasFailed] = [0, 0, 0, false];
 
-const element = (tag, textContent, more = {}) => Object.assign(document.createElement(tag), { textContent, ...more });
 const timeAt = (x) => state.view.start + (x / canvas.clientWidth) * (state.view.end - state.view.start);
 const since = (exact) => Number(BigInt(exact) - BigInt(state.data.origin_ns));
+const exactly = (ns) => BigInt(state.data.origin_ns) + BigInt(Math.round(ns));
 const draw = () => state.data && paint(canvas, { ...state, scroll: scroller.scrollTop });
-const say = (words) => void ($("message").textContent = words);
+
+function say(words, isFailure = false) {
+  Object.assign($("message"), { textContent: words, className: isFailure ? "error" : "" });
+  hasFailed = isFailure;
+}
+
+const rank = () => address.get("rank") || null;
 
 function remember(values) {
   for (const [key, value] of Object.entries(values)) value == null ? address.delete(key) : address.set(key, value);
@@ -20,19 +31,19 @@ function remember(values) {
 }
 
 async function ask(path, query) {
-  const given = Object.entries({ run: canvas.dataset.run, ...query }).filter(([, value]) => value != null && value !== "");
+  const given = Object.entries({ run: canvas.dataset.run, ...query }).filter(([, value]) => value != null);
   const reply = await fetch(`/timeline/${path}?${new URLSearchParams(given)}`);
   const answer = await reply.json();
   if (!reply.ok || answer.message) throw new Error(answer.message.replaceAll("`", ""));
   return answer;
 }
 
-function describe({ ranks, origin_ns, length_ns }) {
+function describe({ ranks, length_ns }) {
   const { start, end } = state.view;
   const all = Number(canvas.dataset.ranks);
   const which = ranks.length < all ? ` Of ${all} ranks, ${ranks.join(", ")} ${ranks.length > 1 ? "are" : "is"} drawn and downloaded.` : "";
   $("range").textContent = `${duration(end - start)} of ${duration(length_ns)}.${which}`;
-  const times = new URLSearchParams({ start_ns: BigInt(origin_ns) + BigInt(start), end_ns: BigInt(origin_ns) + BigInt(end) });
+  const times = new URLSearchParams({ start_ns: exactly(start), end_ns: exactly(end) });
   const exported = `/api/v1/runs/${encodeURIComponent(canvas.dataset.run)}/export?${times}`;
   $("download").href = `${exported}&${new URLSearchParams(ranks.map((rank) => ["rank", rank]))}`;
   if ($("download-all")) Object.assign($("download-all"), { href: exported, hidden: !which });
@@ -43,19 +54,34 @@ async function load() {
   const mine = ++request;
   const { start, end } = state.view;
   canvas.ariaBusy = "true";
-  const data = await ask("window", { rank: address.get("rank"), start: Math.floor(start), end: end && Math.ceil(end), pixels: Math.max(10, canvas.clientWidth) });
+  const data = await ask("window", { rank: rank(), start: Math.floor(start), end: end && Math.ceil(end), pixels: Math.max(10, canvas.clientWidth) });
   if (mine !== request) return;
-  const { boxes, height } = arrange(data);
-  Object.assign(state, { data, boxes, view: { start: data.start_ns, end: data.end_ns } });
-  $("depth").style.height = `${Math.max(0, height - canvas.clientHeight)}px`;
+  Object.assign(state, { data, view: { start: data.start_ns, end: data.end_ns } });
   remember(state.view);
   describe(data);
-  draw();
+  layOut();
+  if (hasFailed) say("");
   canvas.ariaBusy = "false";
 }
 
-/** What fails is said, and nothing old stays in its place. */
-const guarded = (work) => (...given) => work(...given).catch((error) => say(error.message));
+function layOut() {
+  const { boxes, height } = arrange(state.data, folded);
+  state.boxes = boxes;
+  $("depth").style.height = `${Math.max(0, height - canvas.clientHeight)}px`;
+  $("fold").textContent = folded.size ? "Unfold all" : "Fold the host";
+  draw();
+}
+
+/** Folds these tracks, or unfolds them if they are folded. */
+function fold(tracks) {
+  for (const key of tracks.map(trackKey)) folded.delete(key) || folded.add(key);
+  layOut();
+}
+
+const unfoldAll = () => (folded.clear(), layOut());
+
+/** What fails is said, until something else has worked. */
+const guarded = (work) => (...given) => work(...given).catch((error) => say(error.message, true));
 
 function show(start, end) {
   if (!state.data) return;
@@ -96,21 +122,30 @@ function reveal(y) {
 
 async function choose(id) {
   const mine = ++choice;
-  state.chosen = id && { id };
+  Object.assign(state, { chosen: id && { id }, range: null });
   remember({ slice: id });
-  panel.replaceChildren(element("p", id ? "Loading…" : "Click a slice, or press n.", { className: "quiet" }));
+  showWords(id ? "Loading…" : "Click a slice, or press N.");
   draw();
   if (!id) return;
   const found = await ask("slice", { id }).catch((error) => error);
   if (mine !== choice) return;
-  if (found instanceof Error) return panel.replaceChildren(element("p", `This slice could not be loaded: ${found.message}`, { className: "error" }));
+  if (found instanceof Error) return showWords(`This slice could not be loaded: ${found.message}`, "error");
   state.chosen = found;
-  const list = element("dl");
-  list.append(...found.details.flatMap(([key, value]) => [element("dt", key), element("dd", value)]));
-  const ways = found.related.map((other) => element("button", `${other.relation} ${other.name}`, { onclick: guarded(() => visit(other, other.id)) }));
-  panel.replaceChildren(...ways, ...(found.page ? [element("a", "Its calls and history", { href: found.page })] : []), list);
+  showSlice(found, since(found.start_ns), guarded((other) => visit(other, other.id)));
   reveal(state.boxes.find((box) => box.id === id)?.y);
   draw();
+}
+
+/** Of the rank whose track lies at this height, else of the first. */
+async function sum(range, y = 0) {
+  await choose(null);
+  const mine = choice;
+  const above = state.data.tracks.filter(({ top }) => top <= y).sort((a, b) => b.top - a.top);
+  const of = above[0]?.rank ?? state.data.ranks[0];
+  state.range = range;
+  draw();
+  const found = await ask("sum", { rank: of, start_ns: exactly(range.start), end_ns: exactly(range.end) });
+  if (mine === choice) showSums(found, range, of);
 }
 
 async function visit(place, id) {
@@ -118,19 +153,56 @@ async function visit(place, id) {
   await choose(id);
 }
 
-async function find(backwards) {
+/** The step that was gone to, as long as the view's middle lies in it. */
+function stepInView() {
+  const middle = (state.view.start + state.view.end) / 2;
+  return state.step && since(state.step.start_ns) <= middle && middle <= since(state.step.end_ns) ? address.get("step") : null;
+}
+
+/** Goes on from the chosen slice if that is in view, else from the view. A link begins in the steady steps. */
+async function find(backwards, isLink = false) {
   const text = $("find").elements.find.value;
-  if (text !== address.get("find")) remember({ find: text, kind: null });
-  const place = await ask("place", { rank: address.get("rank"), find: text, kind: address.get("kind"), after: state.chosen?.id, backwards });
-  say(`${place.matches.toLocaleString("en")} ${place.matches > 1 ? "slices match" : "slice matches"}.`);
+  if (text !== (address.get("find") ?? "")) remember({ find: text, kind: null, ...Object.fromEntries(OF_ROW.map((key) => [key, null])) });
+  if (!address.get("find") && !OF_ROW.some((key) => address.has(key))) return say("Type part of a name first.");
+  const { chosen, view, data } = state;
+  const isInView = chosen?.start_ns && since(chosen.start_ns) <= view.end && since(chosen.end_ns) >= view.start;
+  const seesAll = view.end - view.start >= data.length_ns;
+  const start = isInView ? { after: chosen.id } : isLink || seesAll ? {} : { from_ns: exactly(backwards ? view.end : view.start), step: stepInView() };
+  const wanted = Object.fromEntries(["find", "kind", "phase", ...OF_ROW].map((key) => [key, address.get(key)]));
+  const place = await ask("place", { rank: rank(), ...wanted, ...start, backwards });
   await visit(place, place.slice_id);
+  const within = [wanted.operator, wanted.function, wanted.module].filter(Boolean).join(" in ");
+  const shapes = wanted.shapes ? `, with the shapes ${wanted.shapes}` : "";
+  say(within ? `A call of ${within}${shapes}. "Find next" goes to the next.` : `${place.matches.toLocaleString("en")} ${place.matches > 1 ? "slices match" : "slice matches"}.`);
 }
 
 async function goToStep() {
-  remember({ step: $("go").elements.step.value });
+  const step = $("go").elements.step.value;
+  remember({ step: null });
+  const place = await ask("place", { rank: rank(), step });
+  remember({ step });
+  state.step = place;
   say("");
-  await goTo(await ask("place", { rank: address.get("rank"), step: address.get("step") }), 0.02);
+  await goTo(place, 0.02);
   if ($("path").checked) await markPath(false);
+}
+
+/** Keeps the moment, where the ranks share a clock; else the distance from the capture's start. */
+async function goToRank() {
+  const [start, end] = [state.view.start, state.view.end].map(exactly);
+  await choose(null);
+  remember({ rank: $("ranks").elements.rank.value || null });
+  await load();
+  if (since(end) > 0 && since(start) < state.data.length_ns) {
+    show(since(start), since(end));
+    await load();
+  }
+  if ($("path").checked) await markPath(false);
+}
+
+async function handOver() {
+  const leftOut = await openInPerfetto($("perfetto").dataset.address, $("download").href, canvas.dataset.run);
+  say(leftOut ? `Perfetto has this window, but for ${leftOut.toLocaleString("en")} events that did not fit into 100 MiB.` : "Perfetto has this window.");
 }
 
 async function markPath(moves) {
@@ -139,7 +211,7 @@ async function markPath(moves) {
   say($("path").checked ? "Finding the critical path…" : "");
   draw();
   if (!$("path").checked) return;
-  const path = await ask("path", { rank: address.get("rank"), step: address.get("step") });
+  const path = await ask("path", { rank: rank(), step: address.get("step"), phase: address.get("phase") });
   if (!$("path").checked) return;
   state.path = path;
   const end = BigInt(path.origin_ns) + BigInt(path.segments.at(-1)?.end_ns ?? 0);
@@ -168,20 +240,33 @@ const MOVES = { in: () => zoom(0.4), out: () => zoom(2.5), left: () => pan(-0.3)
 const KEYS = {
   "+": MOVES.in, "=": MOVES.in, "-": MOVES.out, ArrowLeft: MOVES.left, ArrowRight: MOVES.right, 0: MOVES.all,
   n: () => neighbour(1), p: () => neighbour(-1), ArrowDown: () => climb(1), ArrowUp: () => climb(-1), Escape: () => choose(null),
+  w: MOVES.in, s: MOVES.out, a: MOVES.left, d: MOVES.right, c: () => (place() < 0 ? unfoldAll() : fold([state.boxes[place()].track])),
   f: guarded(async () => state.chosen?.start_ns && goTo(state.chosen, 0.02)),
 };
 
-function listen() {
-  let drag = null;
+function listenToControls() {
+  const onSubmit = (id, work) => $(id)?.addEventListener("submit", (event) => (event.preventDefault(), guarded(work)(event)));
   document.querySelectorAll("[data-move]").forEach((button) => button.addEventListener("click", MOVES[button.dataset.move]));
-  $("go").addEventListener("submit", (event) => (event.preventDefault(), guarded(goToStep)()));
-  $("find").addEventListener("submit", (event) => (event.preventDefault(), guarded(find)(event.submitter?.name === "backwards")));
+  onSubmit("go", goToStep);
+  onSubmit("ranks", goToRank);
+  onSubmit("find", (event) => find(event.submitter?.name === "backwards"));
   $("path").addEventListener("change", () => guarded(markPath)(true));
+  $("fold").addEventListener("click", () => (folded.size ? unfoldAll() : fold(state.data.tracks.filter((track) => !track.on_device))));
+  $("sum").addEventListener("click", () => guarded(sum)(state.view));
+  $("perfetto").addEventListener("click", guarded(handOver));
   canvas.addEventListener("keydown", (event) => {
-    if (!KEYS[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+    const action = KEYS[event.key] ?? KEYS[event.key.toLowerCase()];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    KEYS[event.key]();
+    action();
   });
+  scroller.addEventListener("scroll", draw);
+  addEventListener("resize", () => show(state.view.start, state.view.end));
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+}
+
+function listenToPointer() {
+  let drag = null;
   canvas.addEventListener("wheel", (event) => {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
@@ -189,26 +274,30 @@ function listen() {
   });
   canvas.addEventListener("dblclick", (event) => zoom(0.25, timeAt(event.offsetX)));
   canvas.addEventListener("pointerdown", (event) => {
-    drag = { x: event.offsetX, moved: false };
+    drag = { x: event.offsetX, y: event.offsetY + scroller.scrollTop, sums: event.shiftKey, moved: false };
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("pointermove", (event) => {
     const box = drag ? null : boxAt(event);
     canvas.title = box ? `${box.name}: ${duration(box.dur_ns)}` : "";
     if (!drag || (!drag.moved && Math.abs(event.offsetX - drag.x) < 4)) return;
+    drag.moved = true;
+    if (drag.sums) {
+      state.range = { start: timeAt(Math.min(drag.x, event.offsetX)), end: timeAt(Math.max(drag.x, event.offsetX)) };
+      return draw();
+    }
     pan((drag.x - event.offsetX) / canvas.clientWidth);
-    drag = { x: event.offsetX, moved: true };
+    drag.x = event.offsetX;
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (drag && !drag.moved) choose(boxAt(event)?.id);
+    const titled = drag && state.data?.tracks.find(({ top }) => top <= drag.y && drag.y < top + TITLE);
+    if (drag?.moved && drag.sums) guarded(sum)(state.range, drag.y);
+    if (drag && !drag.moved) titled ? fold([titled]) : choose(boxAt(event)?.id);
     drag = null;
   });
-  scroller.addEventListener("scroll", draw);
-  addEventListener("resize", () => show(state.view.start, state.view.end));
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 }
 
-/** A URL with a view restores it. One without is a link to a step, a name or the critical path. */
+/** A URL with a view restores it. One without is a link to a step, a name, a row's calls or the critical path. */
 async function open() {
   const isLink = !address.has("start");
   $("find").elements.find.value = address.get("find") ?? "";
@@ -217,11 +306,12 @@ async function open() {
   await load();
   await choose(address.get("slice"));
   if (isLink && address.has("step")) return goToStep();
-  if (isLink && address.has("find")) await find(false);
+  if (isLink && ["find", ...OF_ROW].some((key) => address.has(key))) await find(false, true);
   if (address.has("path")) await markPath(isLink);
 }
 
 if (canvas) {
-  listen();
+  listenToControls();
+  listenToPointer();
   guarded(open)();
 }

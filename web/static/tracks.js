@@ -1,7 +1,10 @@
 // Paints a window's tracks on the timeline's canvas, which shows the part of them that is scrolled to.
 
 export const LANE = 18;
-const [AXIS, TITLE, STRIP] = [24, 25, 8];
+export const TITLE = 25;
+const [AXIS, STRIP] = [24, 8];
+
+export const trackKey = (track) => `${track.source_id}/${track.id}`;
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
@@ -16,22 +19,23 @@ function hue(name) {
   return `hsl(${hash % 360} 48% 76%)`;
 }
 
-/** Gives each track its `top`, and returns every bar with its id and its `y`, and the height of them all. */
-export function arrange(data) {
+/** Gives each track its `top`, the devices' first. Returns every bar with its id and its `y`, and the height of them all. */
+export function arrange(data, folded) {
   const boxes = [];
   let top = AXIS;
-  for (const track of data.tracks.filter(({ bars, merged }) => bars.length || merged.length)) {
-    track.top = top;
-    track.strip = top + TITLE + LANE * track.bars.reduce((most, { lane }) => Math.max(most, lane + 1), 0);
-    for (const bar of track.bars) {
+  for (const track of data.tracks.filter(({ bars, merged }) => bars.length || merged.length).sort((a, b) => b.on_device - a.on_device)) {
+    const bars = folded.has(trackKey(track)) ? [] : track.bars;
+    Object.assign(track, { top, isFolded: folded.has(trackKey(track)) });
+    track.strip = top + TITLE + LANE * bars.reduce((most, { lane }) => Math.max(most, lane + 1), 0);
+    for (const bar of bars) {
       boxes.push({ ...bar, track, y: top + TITLE + bar.lane * LANE, id: String(BigInt(track.source_id) * 2n ** 32n + BigInt(bar.seq)) });
     }
-    top = track.strip + STRIP + 4;
+    top = track.isFolded ? top + TITLE : track.strip + STRIP + 4;
   }
   return { boxes, height: top };
 }
 
-export function paint(canvas, { data, boxes, view, scroll, chosen, path }) {
+export function paint(canvas, { data, boxes, view, scroll, chosen, path, range }) {
   const { clientWidth: width, clientHeight: height } = canvas;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   const ctx = canvas.getContext("2d");
@@ -58,9 +62,9 @@ export function paint(canvas, { data, boxes, view, scroll, chosen, path }) {
     ctx.fillStyle = colour("--tag");
     ctx.fillRect(0, track.top, width, TITLE - 2);
     ctx.fillStyle = ink;
-    ctx.fillText(`rank ${track.rank} · ${track.process} · ${track.thread}`, 4, track.top + 10);
+    ctx.fillText(`${track.isFolded ? "▸" : "▾"} rank ${track.rank} · ${track.process} · ${track.thread}`, 4, track.top + 10);
     ctx.fillStyle = quiet;
-    for (const [first, last] of track.merged) {
+    for (const [first, last] of track.isFolded ? [] : track.merged) {
       const [x, room] = span(data.start_ns + first * pixel, data.start_ns + (last + 1) * pixel);
       ctx.fillRect(x, track.strip + 1, room, STRIP - 2);
     }
@@ -111,6 +115,12 @@ export function paint(canvas, { data, boxes, view, scroll, chosen, path }) {
   }
   ctx.restore();
 
+  if (range) {
+    const [x, room] = span(range.start, range.end);
+    [ctx.fillStyle, ctx.globalAlpha] = [colour("--accent"), 0.18];
+    ctx.fillRect(x, 0, room, height);
+    ctx.globalAlpha = 1;
+  }
   ctx.fillStyle = colour("--card");
   ctx.fillRect(0, 0, width, AXIS - 2);
   ctx.fillStyle = quiet;

@@ -52,6 +52,10 @@ class StepTime:
         chosen = [times for times in self.splits if part(times) > share * times.span_ns]
         return [times.rank for times in chosen], mean(map(part, chosen)) or 0
 
+    def _on(self, ranks: list[int]) -> str:
+        """The start of a sentence that goes on with a time."""
+        return "" if len(ranks) == len(self.splits) else f"On {named_ranks(ranks)}: "
+
     def _loader(self) -> Iterator[Finding]:
         # The host may wait for a batch while the device still has work. Only the idle part is lost.
         ranks, lost = self._over(_INPUT, lambda times: times.idle_for_input_ns)
@@ -60,7 +64,7 @@ class StepTime:
                 "input_starvation",
                 "The device waits for input" if self._has_device else "The job waits for input",
                 ranks,
-                f"On {named_ranks(ranks)}, {duration(lost)} of {self._unit} passes in the data loader"
+                f"{self._on(ranks)}{duration(lost)} of {self._unit} passes in the data loader"
                 f"{' with nothing to run' * self._has_device}.",
                 "Give the DataLoader more workers, pin its memory, and move decoding and augmentation off "
                 "the main process.",
@@ -101,7 +105,7 @@ class StepTime:
                 "exposed_communication",
                 "Communication is not hidden behind compute",
                 ranks,
-                f"On {named_ranks(ranks)}, {duration(exposed)} of {self._unit} is communication alone, waiting for "
+                f"{self._on(ranks)}{duration(exposed)} of {self._unit} is communication alone, waiting for "
                 f"other ranks included; {hidden:.0f}% of all communication is hidden.",
                 "Use fewer ranks for one model, a faster link, or an all-reduce that is fused with the next kernel."
                 if self._scope.phase
@@ -114,7 +118,7 @@ class StepTime:
                 "exposed_copies",
                 "Copies are not hidden behind compute",
                 ranks,
-                f"On {named_ranks(ranks)}, {duration(copying)} of {self._unit} is copies and fills alone.",
+                f"{self._on(ranks)}{duration(copying)} of {self._unit} is copies and fills alone.",
                 "Keep tensors on the device, pin host memory, and copy on a stream of its own ahead of their use.",
                 copying,
             )

@@ -1,0 +1,1 @@
+"""The reading commands as tools of the Model Context Protocol."""

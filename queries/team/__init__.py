@@ -1,0 +1,1 @@
+"""Answers about all workloads at once."""
