@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from profdb.public import *  # noqa: F403
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
-_FOR_INGEST = {"connect": "profdb.database", "IngestOptions": "profdb.ingesting"}
+# What every command needs is taken from its own module. `profdb.public` imports all the queries.
+_OFTEN_USED = {"connect": "profdb.database", "IngestOptions": "profdb.ingesting", "Rows": "profdb.queries.rows"}
 
 
 def __getattr__(name: str) -> Any:
@@ -22,7 +23,7 @@ def __getattr__(name: str) -> Any:
     if name in ("capture", "ipu"):
         return import_module(f"profdb.{name}")
     if name in ("__all__", "connect") or name[:1].isupper():
-        module = import_module("profdb.db.errors" if name.endswith("Error") else _FOR_INGEST.get(name, "profdb.public"))
+        module = import_module("profdb.db.errors" if name.endswith("Error") else _OFTEN_USED.get(name, "profdb.public"))
         if hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(f"module 'profdb' has no attribute {name!r}")

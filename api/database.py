@@ -8,9 +8,8 @@ import profdb
 from profdb.analysing import Analysing
 from profdb.declaring import reading
 from profdb.exporting import Exporting
-from profdb.ingest.pipeline.rebuilding import Rebuilt, rebuild
 from profdb.ingesting import Ingesting
-from profdb.queries import runs, search, sql
+from profdb.queries import runs
 from profdb.queries.results import Listed
 from profdb.queries.rows import Rows
 from profdb.queries.runs import Run, RunFilter
@@ -40,9 +39,11 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
         *,
         runs: Sequence[str] = (),
         only_stale: bool = False,
-        progress: Callable[[Rebuilt], None] = lambda source: None,
-    ) -> list[Rebuilt]:
+        progress: Callable[["profdb.Rebuilt"], None] = lambda source: None,
+    ) -> "list[profdb.Rebuilt]":
         """Compute the roll-ups of these runs, or of all, again from their stored events. Each source is reported."""
+        from profdb.ingest.pipeline.rebuilding import rebuild
+
         return rebuild(self._store, self._run_ids(runs), only_stale=only_stale, done=progress)
 
     @reading(without=("limit", "offset"))
@@ -130,6 +131,8 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
 
         `run` may be a list, and `*@latest` stands for the latest run of every workload.
         """
+        from profdb.queries import search
+
         filters = [where] if isinstance(where, str) else where
         checked = search.parse(
             {} if condition is _NO_CONDITION else condition, table, filters, sort, ascending, limit, page
@@ -142,8 +145,12 @@ class Database(Ingesting, Analysing, Tracking, Exporting):
     @reading()
     def tables(table: str | None = None) -> Rows:
         """The searchable tables, or the columns of one."""
+        from profdb.queries import search
+
         return search.describe(table)
 
     def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         """Run one statement that only reads. Each `:name` in it takes that parameter, on either database."""
+        from profdb.queries import sql
+
         return sql.run_sql(self._store, query, parameters or {})

@@ -7,9 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+import profdb
 from profdb.db.errors import UsageError
-from profdb.ingest.pipeline.report import IngestReport
-from profdb.ingest.reader.options import Options
 from profdb.session import PathLike, Session
 from profdb.simulator import Instruction, as_step_stats
 
@@ -47,33 +46,37 @@ class Ingesting(Session):
         run: str | None = None,
         progress: Callable[[int, int, str], None] | None = None,
         **options: Unpack[IngestOptions],
-    ) -> IngestReport:
+    ) -> "profdb.IngestReport":
         """Load files, folders, archives or URLs: a run for each job. A source that fails is in the report."""
         from profdb.ingest.pipeline.start import ingest
+        from profdb.ingest.reader.options import Options
 
         return ingest(self._store, paths, Options(run, **options), progress)
 
     def ingest_each(
         self, folder: PathLike, *, scheduler: str | None = None, **options: Unpack[IngestOptions]
-    ) -> Iterator[tuple[Any, IngestReport]]:
+    ) -> Iterator[tuple[Any, "profdb.IngestReport"]]:
         """Load each entry of a folder as a run, as the result is iterated. `scheduler` is a Dask cluster's address.
 
         An entry is a `Path`, or under a URL a `str`.
         """
         from profdb.ingest.pipeline.backfill import backfill
+        from profdb.ingest.reader.options import Options
 
         return backfill(self._store, folder, Options(**options), scheduler)
 
     def ingest_ipu_events(
         self, records: Iterable[bytes], *, run: str, step: int | None = None, **options: Unpack[RunOptions]
-    ) -> IngestReport:
+    ) -> "profdb.IngestReport":
         """Add serialized `IpuTraceEvent`s, as the trace op returns them. The same list is stored only once."""
         from profdb.ingest.formats.tensorflow.event_file import with_ipu_events
 
         content = with_ipu_events([bytes(record) for record in records], _checked(step))
         return self._ingest_bytes(f"ipu-{_digest(content)}.tfevents", content, run, options)
 
-    def ingest_step_stats(self, stats: Any, *, run: str, step: int, **options: Unpack[IngestOptions]) -> IngestReport:
+    def ingest_step_stats(
+        self, stats: Any, *, run: str, step: int, **options: Unpack[IngestOptions]
+    ) -> "profdb.IngestReport":
         """Add one step's `StepStats` or `RunMetadata`, as a message or serialized. A step given again is replaced."""
         from profdb.ingest.formats.tensorflow.event_file import with_run_metadata
         from profdb.ingest.formats.tensorflow.step_stats import as_run_metadata
@@ -91,12 +94,12 @@ class Ingesting(Session):
         clock_mhz: float = 1000,
         processor: str = "OPU",
         **options: Unpack[RunOptions],
-    ) -> IngestReport:
+    ) -> "profdb.IngestReport":
         """Store a simulation: a slice for each instruction and each resource it used, and dependencies as flows."""
         content = as_step_stats(instructions, clock_mhz, processor)
         return self._ingest_bytes("step_stats.pb", content, run, {**options, "time_unit": "ns"})
 
-    def _ingest_bytes(self, name: str, content: bytes, run: str, options: Mapping[str, Any]) -> IngestReport:
+    def _ingest_bytes(self, name: str, content: bytes, run: str, options: Mapping[str, Any]) -> "profdb.IngestReport":
         """What is handed over takes the same path as the file that a profiler would have written."""
         with tempfile.TemporaryDirectory(prefix="profdb-") as folder:
             (Path(folder) / name).write_bytes(content)

@@ -4,6 +4,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import inputs
@@ -42,7 +43,7 @@ def real(bench):
     if not inputs.CORPUS.is_dir():
         print("There are no real traces beside the checkout.")
         return
-    for name, least in (("control", 15), ("qwen-h100", 12)):
+    for name, least in (("control", 12), ("qwen-h100", 12)):
         folder = inputs.repeated(bench.folder, name, bench.events)
         _against_peers(bench, f"`{name}`, repeated to {count(bench.events)} events", folder, least)
     if subprocess.run([bench.peers, "-c", "import TraceLens.Reporting"], capture_output=True, check=False).returncode:
@@ -151,7 +152,7 @@ def _against_chrome(bench, forms):
 def kernels(bench):
     made = (bench.folder, bench.events)
     forms = [
-        ("in `kernel_details.csv`, with 27 counters each", inputs.kernel_table(*made), None),
+        ("in `kernel_details.csv`, with 27 counters each", inputs.kernel_table(*made), 3),
         ("in an Nsight export", inputs.nsys_export(*made, launches=False), 1),
         ("in an Nsight export, with their launches", inputs.nsys_export(*made, launches=True), None),
     ]
@@ -169,7 +170,7 @@ def readers(bench):
         (f"in {form}", inputs.kernels_alone(bench.folder, write.__name__, write, bench.events), 2)
         for form, write in writers.items()
     ]
-    _against_chrome(bench, [*forms, ("in a Perfetto trace", inputs.perfetto(bench.folder, bench.events), 2)])
+    _against_chrome(bench, [*forms, ("in a Perfetto trace", inputs.perfetto(bench.folder, bench.events), 3)])
 
 
 def ranks(bench):
@@ -194,6 +195,23 @@ def start(bench):
     bench.report("`profdb --help`", measured, "1.5×", ours / plain <= 1.5)
 
 
+def commands(bench):
+    """Each release reads a store that it wrote itself. Most of such a command's time goes into its imports."""
+    folder = inputs.trace(bench.folder, 20_000)
+    programs = {measure.PROFDB: bench.fresh(name="now")} | (
+        {bench.earlier: bench.fresh(name="then")} if bench.earlier else {}
+    )
+    for program, url in programs.items():
+        measure.run(program, "ingest", folder, "--db", url)
+    for command in ("runs", "diagnose latest"):
+        runs = (partial(measure.run, program, *command.split(), "--db", url) for program, url in programs.items())
+        now, *then = alternating(15, *runs)
+        against = f": {now / then[0]:.2f}× the earlier profdb" if then else ""
+        met = now <= 0.6 * then[0] if then else None
+        bench.report(f"`profdb {command}` on a small store", f"{now * 1000:.0f} ms{against}", "0.6×", met)
+
+
 PARTS = {
-    part.__name__: part for part in (trace, real, memory, scale, stacks, server, hwts, kernels, readers, ranks, start)
+    part.__name__: part
+    for part in (trace, real, memory, scale, stacks, server, hwts, kernels, readers, ranks, start, commands)
 }

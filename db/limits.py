@@ -2,3 +2,6 @@
 
 LONGEST_PER_KIND = 500
 """How many slices of each kind `longest_slice` holds for a source."""
+
+COUNTERS_PER_ROW = 32
+"""How many of a kernel's counters share a row. The tables have a column for each."""

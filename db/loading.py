@@ -1,22 +1,24 @@
 """Writing and deleting a source's rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from profdb.db import locking
-from profdb.db.columns import Batch, length
 from profdb.db.store import Store
 from profdb.db.tables import metadata, runs
 from profdb.db.tables.events import EVENT_TABLES
+
+if TYPE_CHECKING:
+    from profdb.db.columns import Batch
 
 
 def load(
     store: Store,
     connection: sa.Connection,
     source_id: int,
-    batches: Iterable[Batch],
+    batches: Iterable["Batch"],
     *,
     events: bool = True,
 ) -> None:
@@ -27,7 +29,7 @@ def load(
         if not events and table in EVENT_TABLES:
             continue
         if isinstance(batch, dict):
-            if length(batch):
+            if any(map(len, batch.values())):
                 store.backend.load_columns(connection, table, source_id, batch)
         elif batch:
             names = list(dict.fromkeys(key for row in batch for key in row))

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from profdb.db.columns import Columns
 from profdb.db.tables import events
+
+if TYPE_CHECKING:
+    from profdb.db.columns import Columns
 
 
 class Backend(ABC):
@@ -71,7 +73,7 @@ class Backend(ABC):
         """First in a reading transaction: keep the events of its snapshot readable to its end."""
 
     @abstractmethod
-    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: Columns) -> None: ...
+    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: "Columns") -> None: ...
 
     @abstractmethod
     def load_rows(

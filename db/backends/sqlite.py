@@ -7,23 +7,21 @@ other's file locks and lose committed rows. Many rows to a statement is as fast.
 import math
 import sqlite3
 import time
-from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.backends import sqlite_schema
 from profdb.db.backends.base import Backend, driver, spellings
-from profdb.db.columns import Columns, length, nulls
+
+if TYPE_CHECKING:
+    from profdb.db.columns import Columns
 
 _WAIT_FOR_TURN_S = 3600
-_ROWS_PER_STATEMENT = 128
-_ROWS_PER_BLOCK = 32 * _ROWS_PER_STATEMENT
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "9p", "fuse.sshfs", "fuse.gluster")
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 
@@ -101,20 +99,10 @@ class SQLite(Backend):
     def is_timeout(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
 
-    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: Columns) -> None:
-        missing = {name: nulls(values) for name, values in batch.items()}
-        names = [name for name in batch if not missing[name].all()]
-        row = f"({source_id}{', ?' * len(names)})"
-        # OR FAIL spares SQLite a journal for each statement; the transaction is rolled back on any error.
-        insert = f'INSERT OR FAIL INTO "{table.name}" (source_id, {", ".join(names)}) VALUES '
-        many = insert + ", ".join([row] * _ROWS_PER_STATEMENT)
-        for first in range(0, length(batch), _ROWS_PER_BLOCK):
-            block = slice(first, first + _ROWS_PER_BLOCK)
-            cells = _cells([batch[name][block] for name in names], [missing[name][block] for name in names])
-            whole = len(cells) - len(cells) % _ROWS_PER_STATEMENT
-            statements = cells[:whole].reshape(-1, _ROWS_PER_STATEMENT * len(names))
-            driver(connection).executemany(many, map(_parameters, statements))
-            driver(connection).executemany(insert + row, cells[whole:].tolist())
+    def load_columns(self, connection: sa.Connection, table: sa.Table, source_id: int, batch: "Columns") -> None:
+        from profdb.db.backends.sqlite_loading import load_columns
+
+        load_columns(connection, table, source_id, batch)
 
     def load_rows(
         self, connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Iterable[Sequence[Any]]
@@ -196,26 +184,6 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     table_function = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
     describing = action == sqlite3.SQLITE_PRAGMA and subject in ("table_info", "table_list", "index_list")
     return sqlite3.SQLITE_OK if action in _READING or table_function or describing else sqlite3.SQLITE_DENY
-
-
-def _cells(columns: list[Any], missing: list[Any]) -> Any:
-    if all(values.dtype.kind == "i" for values in columns) and not any(mask.any() for mask in missing):
-        return np.stack(columns, axis=1, dtype=np.int64)
-    cells = np.empty((len(columns[0]), len(columns)), object)
-    for place, (values, mask) in enumerate(zip(columns, missing, strict=True)):
-        if mask.any():
-            # SQLite stores NaN as NULL, and Python binds it several times faster than None.
-            cells[:, place] = float("nan")
-            present = np.flatnonzero(~mask)
-            cells[present, place] = values[present]
-        else:
-            cells[:, place] = values
-    return cells
-
-
-def _parameters(cells: Any) -> Sequence[Any]:
-    """An array makes each Python integer only as it is bound, which is quicker than a list of them all."""
-    return array("q", cells.tobytes()) if cells.dtype == np.int64 else cells.tolist()
 
 
 def file_system(path: Path, mounts: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from profdb.db.limits import COUNTERS_PER_ROW
 from profdb.db.tables.runs import ROLLED_UP, metadata, rollup_table, source_table
 from profdb.db.types import boolean, integer, json_text, real, small_integer, text
 
@@ -107,7 +108,7 @@ slice_ = _event_table(
     integer("sequence_number", "PyTorch's `Sequence number`."),
     integer("python_id", "PyTorch's `Python id`."),
     integer("python_parent_id", "PyTorch's `Python parent id`."),
-    integer("counter_row", "The kernel's rows in `kernel_counter`."),
+    integer("counter_row", "The kernel's rows in `kernel_counters`."),
     small_integer("parent_seq"),
     small_integer("depth", "How many ancestors it has. NULL in a source that is stale from format 1."),
     small_integer("path_id", "Its code path, as in `v_code_path`. NULL in a source that is stale from format 2."),
@@ -121,14 +122,16 @@ slice_ = _event_table(
     key=("start_ns", "seq"),
 )
 
-# Which hardware counters there are depends on the profiler's settings, so each is a row.
+# Which hardware counters there are depends on the profiler's settings, so the columns are numbered. The counter whose
+# `seq` in `counter_name` is 35 is `value_3` in the row with `first_counter` 32.
 counter_name = source_table("counter_name", text("name", required=True))
-kernel_counter = _event_table(
-    "kernel_counter",
+kernel_counters = _event_table(
+    "kernel_counters",
     integer("counter_row", required=True),
-    small_integer("counter_id", "The `seq` in `counter_name`.", required=True),
-    real("value", "Its value; NULL where the table has N/A."),
-    key=("counter_row", "counter_id"),
+    small_integer("first_counter", required=True),
+    integer("measured", "Bit n is set if the kernel has the counter of `value_n`, also as N/A.", required=True),
+    *(real(f"value_{place}") for place in range(COUNTERS_PER_ROW)),
+    key=("counter_row", "first_counter"),
 )
 
 # `seq` is that of the device's slice.

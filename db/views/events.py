@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from profdb.db.limits import LONGEST_PER_KIND
+from profdb.db.limits import COUNTERS_PER_ROW, LONGEST_PER_KIND
 from profdb.db.tables import events
 from profdb.db.views.definition import SOURCES, Field, View, fact_view, stored
 
@@ -94,6 +94,8 @@ _slice_args = fact_view(
     _BY_TIME,
     by_id=True,
 ).extended(*_TREE)
+_COUNTER_PLACE = "CAST(n.seq - f.first_counter AS INTEGER)"
+_COUNTER_VALUES = " ".join(f"WHEN {place} THEN f.value_{place}" for place in range(COUNTERS_PER_ROW))
 _kernel_counter = fact_view(
     "v_kernel_counter",
     "A hardware counter, or another figure, of one Ascend kernel.",
@@ -103,12 +105,15 @@ _kernel_counter = fact_view(
         *stored("o", events.op, "name", "op_type"),
         *stored("t", events.slice_, "start_ns", "dur_ns", "step"),
         Field("counter", "n.name", "text", "The column's heading in the vendor's table, with its unit."),
-        *stored("f", events.kernel_counter, "value"),
+        Field(
+            "value", f"CASE {_COUNTER_PLACE} {_COUNTER_VALUES} END", "real", "Its value; NULL where the table has N/A."
+        ),
         *_seq(events.slice_),
     ],
     _SITE + "THEN JOIN counter_name n ON n.source_id = t.source_id\n"
-    "THEN JOIN kernel_counter f ON f.source_id = t.source_id AND f.counter_row = t.counter_row "
-    "AND f.counter_id = n.seq",
+    "THEN JOIN kernel_counters f ON f.source_id = t.source_id AND f.counter_row = t.counter_row "
+    f"AND f.first_counter = n.seq / {COUNTERS_PER_ROW} * {COUNTERS_PER_ROW} "
+    f"AND (f.measured >> {_COUNTER_PLACE}) & 1 = 1",
     (*_BY_TIME, "counter"),
     by_id=True,
 )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from profdb.db.columns import NULL, Batch, Columns, Ints, length
 from profdb.db.errors import InputError
+from profdb.db.limits import COUNTERS_PER_ROW
 from profdb.db.names import is_storable, storable
 from profdb.ingest.files.limits import TIME_NS
 from profdb.ingest.reader.options import Options
@@ -205,9 +206,15 @@ class Recording:
                 self.add("counter_name", name=name)
         rows = np.arange(self._counter_rows, self._counter_rows + len(values))
         self._counter_rows += len(values)
-        ids = np.tile([self._counter_ids[name] for name in names], len(rows))
-        batch = {"counter_row": np.repeat(rows, len(names)), "counter_id": ids, "value": values.ravel()}
-        self.output.append(("kernel_counter", batch))
+        blocks: dict[int, Columns] = {}
+        for name, of_counter in zip(names, values.T, strict=True):
+            block, place = divmod(self._counter_ids[name], COUNTERS_PER_ROW)
+            batch = blocks.setdefault(block, {"counter_row": rows, "measured": np.zeros(len(rows), np.int64)})
+            batch["measured"] |= 1 << place
+            batch[f"value_{place}"] = np.ascontiguousarray(of_counter)
+        for block, batch in blocks.items():
+            first = np.full(len(rows), block * COUNTERS_PER_ROW)
+            self.output.append(("kernel_counters", batch | {"first_counter": first}))
         return rows
 
     def add(self, table: str, /, **row: Any) -> None:

@@ -12,7 +12,7 @@ import msgspec
 
 from profdb.db.errors import InputError
 from profdb.ingest.files import InputFile, as_utf8
-from profdb.ingest.files.limits import EVENT_BYTES, RECORD_BYTES
+from profdb.ingest.files.limits import EVENT_BYTES, RECORD_BYTES, TIME_NS
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.values import MISSING, is_cut, scaled, whole_number
 
@@ -109,7 +109,8 @@ class Row:
         return self.needed(name, self.text(name))
 
     def integer(self, name: str) -> int | None:
-        return self._exact(name, whole_number)
+        plain = self._plain(name, 0)
+        return self._exact(name, whole_number) if plain is None else plain
 
     def real(self, name: str) -> float | None:
         return self._number(name, float)
@@ -120,7 +121,8 @@ class Row:
     def ns(self, name: str, unit: str) -> int | None:
         """A time in whole nanoseconds. A unit in the heading goes before the usual one."""
         power = self.header.power(name, unit)
-        return self._exact(name, lambda digits: scaled(digits, power))
+        plain = self._plain(name, power)
+        return self._exact(name, lambda digits: scaled(digits, power)) if plain is None else plain
 
     def mean_ns(self, name: str, unit: str) -> float | None:
         """The same with its fraction."""
@@ -140,6 +142,17 @@ class Row:
         if value is None:
             raise ValueError(f"{name} is empty")
         return value
+
+    def _plain(self, name: str, power: int) -> int | None:
+        """Most cells are digits with a few decimals, which need no rounding and no closer look. Else None."""
+        place = self.header.places.get(name)
+        if place is None or self.header.separator == ";":
+            return None
+        whole, _, fraction = self.cells[place].strip().partition(".")
+        digits = whole + fraction.ljust(power, "0")
+        if not (whole and len(fraction) <= power and len(digits) < 20 and digits.isdecimal()):
+            return None
+        return number if (number := int(digits)) <= TIME_NS else None
 
     def _exact(self, name: str, parse: Callable[[str], T]) -> T | None:
         if is_cut(self.text(name) or ""):

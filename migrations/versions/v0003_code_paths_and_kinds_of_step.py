@@ -3,7 +3,7 @@
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
 revision = "0003"
 down_revision = "0002"
@@ -20,6 +20,7 @@ def upgrade() -> None:
     _drop_orphans()
     _keep_steps_that_format_1_wrote()
     _refuse_older_writers()
+    _put_counters_side_by_side()
     _add(
         "source",
         _flag("host_is_named", default=True),
@@ -105,6 +106,32 @@ def _refuse_older_writers() -> None:
         # SQLite copied the table, and would else give the ids of deleted sources again.
         op.execute("DELETE FROM sqlite_sequence WHERE name = 'source'")
         op.execute(f"INSERT INTO sqlite_sequence VALUES ('source', {last_source_id})")
+
+
+def _put_counters_side_by_side() -> None:
+    """Format 2 has a row for each counter of each kernel."""
+    op.create_table(
+        "kernel_counters",
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("counter_row", INT64, nullable=False),
+        sa.Column("first_counter", sa.Integer(), nullable=False),
+        sa.Column("measured", INT64, nullable=False),
+        *_optional(sa.Double(), *(f"value_{place}" for place in range(32))),
+        sa.PrimaryKeyConstraint("source_id", "counter_row", "first_counter", name="pk_kernel_counters"),
+        postgresql_partition_by="RANGE (source_id)",
+        sqlite_with_rowid=False,
+    )
+    connection = op.get_bind()
+    context.config.attributes["backend"].add_partitions(connection, ["kernel_counters"])
+    values = ", ".join(f"max(CASE WHEN counter_id % 32 = {place} THEN value END)" for place in range(32))
+    of_source = sa.text(
+        "INSERT INTO kernel_counters SELECT source_id, counter_row, counter_id / 32 * 32, "
+        f"sum(CAST(1 AS BIGINT) << (counter_id % 32)), {values} "
+        "FROM kernel_counter WHERE source_id = :id GROUP BY 1, 2, 3"
+    )
+    for source_id in connection.execute(sa.text("SELECT DISTINCT source_id FROM counter_name")).scalars().all():
+        connection.execute(of_source, {"id": source_id})
+    op.drop_table("kernel_counter")
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:

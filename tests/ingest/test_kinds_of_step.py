@@ -171,3 +171,15 @@ def test_without_steps_a_history_follows_busy_time_and_counts_a_recursion_once(l
     assert lite.history("w", operator="wait").points[0].value == 900_000
     with pytest.raises(profdb.NotFoundError):
         lite.history("w", metric="step_ns")
+
+
+def test_zeroing_gradients_is_the_optimizers_work_also_with_a_sequence_number(lite, tmp_path):
+    program = Program(stacks=False)
+    with program.call("Optimizer.zero_grad#SGD.zero_grad", "user_annotation"):
+        program.op("aten::zero_", 30, trains=True)
+    program.op("aten::mm", 100, trains=True)
+    lite.ingest(program.save(tmp_path / "t.json"), run="r")
+    assert {each.phase: each.device_ns for each in lite.modules("r").phases} == {
+        "forward": 100_000,
+        "optimizer": 30_000,
+    }

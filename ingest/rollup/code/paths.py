@@ -81,7 +81,7 @@ class Paths:
         if frame.kind in ("annotation", "operator") and (hooked := self._hooked(above, frame)) is not None:
             above, autograd = hooked, Autograd.BEGINS_BACKWARD
         parent = self.all[above]
-        phase = self._phase(parent, frame, autograd)
+        phase = self._phase(above, frame, autograd)
         key = (above, frame.identity, frame.line if frame.line_kind == "exact" else None, frame.fused_from, phase)
         if key not in self._numbers:
             # Kernels keep their paths, so that device time is never taken for the host's.
@@ -158,8 +158,12 @@ class Paths:
             above = path.parent
         return None
 
-    def _phase(self, parent: Path, frame: Frame, autograd: int) -> str:
+    def _is_zeroing(self, number: int) -> bool:
+        return any(self._names.means("zero_grad", self.all[path].frame.name) for path in self._ancestors(number))
+
+    def _phase(self, above: int, frame: Frame, autograd: int) -> str:
         """The innermost evidence wins. Only what a loader or a recomputation calls stays in their phase."""
+        parent = self.all[above]
         if autograd == Autograd.BEGINS_BACKWARD:
             return "backward"
         if parent.phase == "compile" or frame.phase == "compile":
@@ -169,7 +173,9 @@ class Paths:
         is_forward = frame.kind == "module" or autograd == Autograd.RECORDS_GRADIENT
         if parent.phase == "backward" and parent.in_autograd:
             return "optimizer" if frame.phase == "optimizer" else "recompute" if is_forward else "backward"
-        if frame.kind != "module" and parent.phase == "backward":
+        if parent.phase == "optimizer" and is_forward and self._is_zeroing(above):
+            is_forward = False  # PyTorch 1 gives every operator a sequence number.
+        elif frame.kind != "module" and parent.phase == "backward":
             is_forward = False  # A backward pass begins with a few operators of its own.
         elif parent.phase == "other":
             is_forward |= frame.kind == "operator" and self._all_is_forward

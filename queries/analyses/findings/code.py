@@ -70,7 +70,7 @@ class InCode:
                     [],
                     f"{shortened(roof.name or '')} {shortened(roof.shapes or '', 60)} takes "
                     f"{duration(roof.time_ns)}, and reaches {roof.limit_percent:.0f}% of its {roof.limit} limit.",
-                    "Try sizes that are multiples of 64, a smaller type, or tuned kernels.",
+                    "Use sizes that are multiples of 64, a smaller type, or tuned kernels.",
                     roof.excess_ns,
                     place=roof.module,
                     operator=roof.name,

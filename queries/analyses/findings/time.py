@@ -53,7 +53,7 @@ class StepTime:
         return [times.rank for times in chosen], mean(map(part, chosen)) or 0
 
     def _on(self, ranks: list[int]) -> str:
-        """The start of a sentence that goes on with a time."""
+        """What goes before a sentence that does not hold for all ranks."""
         return "" if len(ranks) == len(self.splits) else f"On {named_ranks(ranks)}: "
 
     def _loader(self) -> Iterator[Finding]:
@@ -135,7 +135,7 @@ class StepTime:
                 "idle_device",
                 "The device is idle",
                 ranks,
-                f"On {named_ranks(ranks)} nothing runs for {duration(idle)} of {self._unit}, "
+                f"{self._on(ranks)}Nothing runs for {duration(idle)} of {self._unit}, "
                 f"apart from any wait for input{' or the compiler' * bool(compiling)}.{self._profilers_part(idle)}",
                 "The host launches too slowly or synchronises. Use larger batches, fused or compiled "
                 "operators, or graphs. `profdb idle` names the culprits.",

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from array import array
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -34,6 +35,7 @@ _TITLES = (
     *(f"{side} {what}" for side in ("Input", "Output") for what in ("Shapes", "Data Types", "Formats")),
 )
 _SPELLINGS = {column_name(title)[0]: title for title in _TITLES}
+_NOT_MEASURED = {"N/A": "nan"}
 _ROWS_PER_BATCH = 20_000
 _COLUMNS = ("site_id", "arg_set", "step", "start_ns", "dur_ns")
 
@@ -58,7 +60,8 @@ def kernel_batches(file: InputFile, recording: Recording) -> Iterator[Columns]:
             cause = "a spreadsheet rounded the start times to 10 µs. Durations are whole; overlap and idle are not."
             recording.problems.add("rounded_times", cause, count=len(found), path=file.path)
         if kernels.counter_names:
-            batch["counter_row"] = recording.add_counters(kernels.counter_names, np.array(counters, np.float64))
+            values = np.frombuffer(b"".join(counters)).reshape(len(found), -1)
+            batch["counter_row"] = recording.add_counters(kernels.counter_names, values)
         yield batch
 
 
@@ -83,6 +86,10 @@ def _spelling(heading: str) -> str:
     return _SPELLINGS.get(name, name) + (f"({unit.replace('gb/s', 'GB/s')})" if unit else "")
 
 
+def _picker(places: list[int]) -> Callable[[list[str]], tuple[str, ...]]:
+    return itemgetter(*places) if len(places) > 1 else lambda cells: tuple(cells[place] for place in places)
+
+
 class _Kernels:
     """Turns a row into a site, an argument set, times and counters."""
 
@@ -95,31 +102,38 @@ class _Kernels:
         others = [place for place in range(len(header.headings)) if place not in own]
         self._counters = [place for place in others if _IS_COUNTER.fullmatch(self._names.get(place, ""))]
         self._shared = [place for place in others if place not in self._counters]
+        self._shared_cells, self._counter_cells = _picker(self._shared), _picker(self._counters)
         self._headings = [_spelling(heading) for heading in header.headings]
         self.counter_names = [self._headings[place] for place in self._counters]
         self._sites: dict[tuple[object, ...], int] = {}
         self._described = lru_cache(200_000)(self._describe)
 
-    def parse(self, row: Row) -> tuple[tuple[int, ...], list[float]]:
-        if is_cut(start_text := row.text("start_time") or ""):
-            raise InputError(
-                f"{self._table.file.path}, line {self._table.line}: a spreadsheet has cut the start times to "
-                f"{start_text}, so the kernels cannot be placed. Use the profiler's own file."
-            )
+    def parse(self, row: Row) -> tuple[tuple[int, ...], "array[float]"]:
+        try:
+            start = row.ns("start_time", "us")
+        except ValueError:
+            if is_cut(start_text := row.text("start_time") or ""):
+                raise InputError(
+                    f"{self._table.file.path}, line {self._table.line}: a spreadsheet has cut the start times to "
+                    f"{start_text}, so the kernels cannot be placed. Use the profiler's own file."
+                ) from None
+            raise
         row.name("name")
-        start, dur = (row.needed(name, row.ns(name, "us")) for name in ("start_time", "duration"))
+        times = row.needed("start_time", start), row.needed("duration", row.ns("duration", "us"))
         step, counters = row.integer("step_id"), self._values(row)
-        site, args = self._described(tuple(map(row.cells.__getitem__, self._shared)))
-        return (site, args, NULL if step is None else step, start, dur), counters
+        return (*self._described(self._shared_cells(row.cells)), NULL if step is None else step, *times), counters
 
-    def _values(self, row: Row) -> list[float]:
+    def _values(self, row: Row) -> "array[float]":
         # Beside semicolons a point may separate thousands, which `Row.real` looks out for.
         if row.header.separator != ";":
-            with suppress(ValueError):
-                values = [float(row.cells[place]) for place in self._counters]
-                if math.isfinite(sum(values)):
-                    return values
-        return [self._value(row, self._names[place]) for place in self._counters]
+            cells = self._counter_cells(row.cells)
+            try:
+                values = list(map(float, map(_NOT_MEASURED.get, cells, cells) if "N/A" in cells else cells))
+                if math.isfinite(sum(values)) or not any(map(math.isinf, values)):
+                    return array("d", values)
+            except ValueError:
+                pass
+        return array("d", (self._value(row, self._names[place]) for place in self._counters))
 
     def _value(self, row: Row, name: str) -> float:
         value = row.real(name)
