@@ -51,6 +51,7 @@ generate: .venv/tools
 	$(BIN)/python tools/protos.py
 	$(MAKE) .venv/linked
 	$(BIN)/python tools/reference.py
+	$(BIN)/python tools/outputs.py
 
 bench: .venv/linked .venv/tools .venv-peers/installed
 	$(BIN)/python benchmarks/run.py --peers .venv-peers/bin/python $(ARGS)

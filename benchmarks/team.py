@@ -1,9 +1,11 @@
 """`overview` of a large team's store, in which regressions and a shared upgrade were planted."""
 
 import random
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import product
 
 import inputs
 import measure
@@ -39,19 +41,18 @@ def _job(workload, night):
     )
 
 
-def fill(db, folder):
-    for night in range(NIGHTS):
-        for workload in range(WORKLOADS):
-            pytorch.write_trace(folder / "team.json", _job(workload, night))
+def _fill(url, path):
+    with profdb.connect(url) as db:
+        for night, workload in product(range(NIGHTS), range(WORKLOADS)):
+            pytorch.write_trace(path, _job(workload, night))
             day = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=night)
-            db.ingest(folder / "team.json", run=f"w{workload}-{night}", workload=f"w{workload}", started_at=day, jobs=1)
+            db.ingest(path, run=f"w{workload}-{night}", workload=f"w{workload}", started_at=day, jobs=1)
 
 
 def overview(bench):
     urls = {backend: bench.fresh(backend, "team") for backend in BACKENDS}
-    with profdb.connect(urls["SQLite"]) as db:
-        fill(db, bench.folder)
-        db.copy(urls["PostgreSQL"])
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(_fill, urls.values(), (bench.folder / f"team-{backend}.json" for backend in BACKENDS)))
     for backend, url in urls.items():
         with profdb.connect(url) as db:
             seconds = [measure.call(db.overview, 3)]

@@ -118,6 +118,7 @@ class RunFilter:
     since: datetime | None = None
     until: datetime | None = None
     names: Sequence[str] | None = None
+    ids: Sequence[int] | None = None
 
     def clauses(self) -> list[sa.ColumnElement[bool]]:
         for text in (self.workload, *(self.labels or {}), *(self.labels or {}).values()):
@@ -132,6 +133,7 @@ class RunFilter:
             (self.since, lambda: _RUN.started_at >= self.since),
             (self.until, lambda: _RUN.started_at <= self.until),
             (self.names, lambda: _RUN.name.in_(self.names or ())),
+            (self.ids, lambda: _RUN.id.in_(self.ids or ())),
         ]
         return [*found, *(clause() for value, clause in given if value is not None)]
 

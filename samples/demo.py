@@ -13,9 +13,11 @@ WORKLOAD = "transformer"
 _LOADER_FIXED_ON, _UPGRADED_ON, _COPIES_ADDED_ON = 9, NIGHTS - 7, NIGHTS
 
 
-def fill(db: profdb.Database, folder: Path) -> None:
+def fill(db: profdb.Database, folder: Path, today: datetime | None = None) -> None:
     """Write the samples into a folder, and ingest them."""
-    first_night = datetime.now(UTC).replace(hour=2, minute=0, second=0, microsecond=0) - timedelta(days=NIGHTS)
+    first_night = (today or datetime.now(UTC)).replace(hour=2, minute=0, second=0, microsecond=0) - timedelta(
+        days=NIGHTS
+    )
     ascend.write_job(folder / "resnet-ascend" / "JOB1", step_count=40)
     ascend.write_input_pipeline(folder / "resnet-ascend" / "profiler", step_count=40, starved=True)
     db.ingest(

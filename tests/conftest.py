@@ -133,6 +133,13 @@ def filled(backend, filled_url):
         yield db
 
 
+@pytest.fixture(scope="session")
+def filled_lite(filled_url):
+    """The same on SQLite alone, for what does not depend on the kind."""
+    with profdb.connect(filled_url("sqlite")) as db:
+        yield db
+
+
 def _fill(url, folder):
     with profdb.connect(url) as db:
         demo.fill(db, folder / "demo")

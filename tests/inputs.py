@@ -75,6 +75,7 @@ def everything(db, run=None, without=(), views=None):
         "launch_id",
         "operator_id",
         "path_id",
+        "call_id",
         *without,
     }
     found = {}

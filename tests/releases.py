@@ -12,6 +12,7 @@ import snapshot
 RELEASES = sorted(snapshot.FOLDER.iterdir())
 WITH_FILES = [release for release in RELEASES if (release / "job.tar.gz").exists()]
 FORMAT_1 = snapshot.FOLDER / "0.1.0-full"
+FORMAT_2 = snapshot.FOLDER / "0.2.0"
 
 
 def connect(url):

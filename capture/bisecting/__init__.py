@@ -60,7 +60,7 @@ class _Search:
 
     def run(self) -> Bisection:
         ends = self._db.compare(self._good_run, self._bad_run)
-        if _added(ends, lambda _: True) > _LEAST_ADDED:
+        if _added(ends) > _LEAST_ADDED:
             self._suspects.by_work(lambda commit: self._has_change(commit, ends.causes[0]))
         elif not self._search_by_time():
             reason = "The two commits do no more work, and their times differ by no more than the noise."
@@ -87,11 +87,15 @@ class _Search:
         if not (run := self._trials.run(commit).run):
             return None
         sides = [self._db.compare(self._good_run, run), self._db.compare(run, self._bad_run)]
-        before, after = (_added(side, lambda cause: _is_like(cause, change)) for side in sides)
-        if not (before or after):
-            # A refactoring has changed how it shows.
-            before, after = (_added(side, lambda _: True) for side in sides)
-        return before > after
+        before, after = ([c for c in side.causes if c.work_changed and _is_like(c, change)] for side in sides)
+        # Noise can make any cost look like a saving, so costs count only where both sides show the change, or neither.
+        if bool(before) != bool(after):
+            return bool(before)
+        if before:
+            return _size(before) > _size(after)
+        # A refactoring has changed how it shows.
+        before, after = ([cause for cause in side.causes if cause.work_changed] for side in sides)
+        return (_added(sides[0]), _size(before)) > (_added(sides[1]), _size(after))
 
     def _search_by_time(self) -> bool:
         trials, waiting = self._trials, {self._good: self._good_run, self._bad: self._bad_run}
@@ -116,10 +120,14 @@ class _Search:
         return before, runs.get(candidates[-1], self._bad_run)
 
 
-def _added(compared: "profdb.Comparison", is_wanted: Callable[["profdb.Cause"], bool]) -> float:
+def _added(compared: "profdb.Comparison") -> float:
     """As a part of the step."""
-    added = sum(cause.change_ns for cause in compared.causes if cause.work_changed and is_wanted(cause))
+    added = sum(cause.change_ns for cause in compared.causes if cause.work_changed)
     return max(added, 0) / compared.step.new_ns if compared.step else 0
+
+
+def _size(causes: "list[profdb.Cause]") -> float:
+    return sum(abs(cause.change_ns) for cause in causes)
 
 
 def _is_like(cause: "profdb.Cause", change: "profdb.Cause") -> bool:

@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from profdb.db.tables import code, details, efficiency, events, rollups
 from profdb.queries.analyses.overhead import unprofiled_step
-from profdb.queries.results import Tabular
 from profdb.queries.scope import SOURCE, Scope
 
 _TABLES = {
@@ -23,7 +22,7 @@ _TABLES = {
 
 
 @dataclass(frozen=True)
-class Contents(Tabular):
+class Contents:
     subjects: list[str]
     """Those of `steps`, `operators`, `idle`, `code`, `roofline`, `collectives`, `memory`, `ipu` and `tensors`."""
     ranks: list[int]

@@ -17,15 +17,16 @@ from profdb.db.words import counted, some
 from profdb.queries.causes import headlines
 from profdb.queries.layout import Layout, Note, Row, noted, table
 from profdb.queries.results import Tabular
-from profdb.queries.runs import BRANCH, RunFilter, list_runs
+from profdb.queries.runs import BRANCH, RunFilter
 from profdb.queries.scope import grouped
 from profdb.queries.team.costs import TeamCost, team_costs
 from profdb.queries.team.standing import Shift, Standing, standing
 from profdb.queries.team.together import SharedChange, shared_changes
 from profdb.queries.trends import history, setups
+from profdb.queries.trends.speeds import speeds
 from profdb.queries.trends.thresholds import Thresholds
 
-_RUNS_WITHOUT_A_DATE = 30
+_RUNS_WITHOUT_A_DATE, _RUNS_AT_ONCE = 30, 1000
 _VERDICTS = ("regression", "pass", "inconclusive")
 _TREND_WIDTH = 12
 
@@ -88,8 +89,8 @@ def _in_words(change: SharedChange) -> str:
 def overview(
     connection: sa.Connection, since: datetime | None, weights: Mapping[str, float], limits: Thresholds, top: int
 ) -> Overview:
-    chosen = RunFilter(since=since)
-    listed, ids = list_runs(connection, chosen)[::-1], history.run_ids(connection, chosen)
+    ids = history.run_ids(connection, RunFilter(since=since))
+    listed = [run for batch in _batches([*ids.values()][::-1]) for run in history.described(connection, batch).values()]
     _check_weights(connection, weights)
     trunks = _trunks(connection)
     on_trunk = (run for run in listed if run.workload and run.branch in (None, trunks.get(run.workload)))
@@ -98,7 +99,12 @@ def overview(
         by_workload = {workload: own[-_RUNS_WITHOUT_A_DATE:] for workload, own in by_workload.items()}
 
     found, shifts, takers = [], [], defaultdict[str, set[str]](set)
-    known = setups.setups(connection, sa.select(runs.run.c.id).where(*chosen.clauses()))
+    known: dict[int, setups.Setup] = {}
+    for batch in _batches([ids[run.run] for own in by_workload.values() for run in own]):
+        # Each of these is remembered, which spares every workload's check its own queries.
+        known |= setups.setups(connection, batch)
+        speeds(connection, batch)
+        history.ranks_of(connection, batch)
     for workload, own in by_workload.items():
         stands, of_workload = standing(connection, own, ids, known, limits)
         found.append(stands)
@@ -116,6 +122,10 @@ def overview(
     )
     shared = shared_changes(shifts, takers)
     return Overview(found, shared, shifts, operators[:top], kernels[:top], **noted(left_out if unnamed else None))
+
+
+def _batches(ids: list[int]) -> list[list[int]]:
+    return [ids[first : first + _RUNS_AT_ONCE] for first in range(0, len(ids), _RUNS_AT_ONCE)]
 
 
 def _trunks(connection: sa.Connection) -> dict[str, str | None]:

@@ -29,7 +29,7 @@ class Shift:
     settings: list[str]
     """The versions and settings that changed with it, as `torch 2.9 → 2.10`."""
     kernel: str | None
-    """The kernel whose time moved most, or without a device the operator."""
+    """The kernel that makes up most of it, if one does. Without a device, the operator."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _shift(
     change = history.change_between(connection, explainer, ids, before, after)
     last_id, first_id = ids[change.last_run], ids[change.first_run]
     why, of_setup = explainer.explain(last_id, first_id), headlines.of_setups(known[last_id], known[first_id])
-    movers = [mover for mover in change.movers if (mover.change_ns > 0) == (change.after > change.before)]
+    movers = [mover for mover in change.movers if mover.change_ns / (change.after - change.before or 1) > 0.5]
     return Shift(
         workload,
         change.last_run,
@@ -119,6 +119,10 @@ def _in_a_line(told: list[Headline], causes: list[Cause]) -> str | None:
     for cause in causes[:1]:
         if cause.kind in ("machine", "inputs"):
             return "all work moved alike"
-        what = str(cause.changes[0]) if cause.changes else shortened(cause.operator or cause.kernel or "its code", 60)
+        name, way = (
+            shortened(cause.operator or cause.kernel or "its code", 60),
+            "slower" if cause.change_ns > 0 else "faster",
+        )
+        what = str(cause.changes[0]) if cause.changes else f"{name} is {way}"
         return what + (f", in {cause.module or cause.function}" if cause.module or cause.function else "")
     return None

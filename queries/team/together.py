@@ -17,7 +17,7 @@ class SharedChange:
     settings: list[str]
     """The versions and settings that changed in all of them."""
     kernel: str | None
-    """If the same one moved most in all of them."""
+    """If the same one makes up most of each shift."""
     workloads: list[str]
     change_percent: float
     """Their median."""

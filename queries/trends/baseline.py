@@ -62,6 +62,8 @@ class Baseline:
         self._level, self.failing = [first], []
 
     def _adds_work(self, sample: Sample) -> bool:
+        if not self._judge.explainer.changed_work(self._level[-1].id, sample.id).of_work:
+            return False
         return any(gate.failed for gate in self._judge.work(self._level[-1], sample, usual(self.runs)))
 
     def _fails(self, sample: Sample) -> bool:

@@ -141,7 +141,7 @@ def compare(connection: sa.Connection, base: RunRef, new: RunRef, phase: str | N
     scopes = [Scope(connection, run, phase=phase).checked() for run in (base, new)]
     described = [runs.describe(connection, run.name) for run in (base, new)]
     known = setups.setups(connection, [base.id, new.id])
-    old_setup, new_setup = (known.get(run.id, {}) for run in (base, new))
+    old_setup, new_setup = (dict(known.get(run.id, {})) for run in (base, new))
     if phase:
         old_setup[setups.STEPS] = new_setup[setups.STEPS] = phase
     unlike = setups.unlike(old_setup, new_setup)

@@ -14,7 +14,7 @@ from profdb.queries.causes import Cause, Headline, headlines
 from profdb.queries.causes.cause import commit_range
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, RunRef
-from profdb.queries.scope import Scope, percent
+from profdb.queries.scope import percent
 from profdb.queries.trends import history, reasons, setups
 from profdb.queries.trends.baseline import LASTING_COMMITS, Baseline, usual
 from profdb.queries.trends.judging import Gate, Judge, Sample
@@ -72,7 +72,7 @@ def check(
 ) -> Check:
     if base and labels:
         raise UsageError("Name the baseline, or pick it by labels, not both.")
-    this = runs.describe(connection, run.name)
+    this = history.described(connection, [run.id])[run.id]
     try:
         if not history.is_sound(this):
             raise _InconclusiveError(
@@ -94,7 +94,7 @@ def check(
 
 
 def _ranks(connection: sa.Connection, sample: Sample) -> set[int]:
-    return {source["rank"] for source in Scope(connection, RunRef(sample.id, sample.run.run)).sources()} - {None}
+    return history.ranks_of(connection, [sample.id])[sample.id]
 
 
 def _samples(connection: sa.Connection, found: list[tuple[Run, int]], like: Sample, limits: Thresholds) -> list[Sample]:

@@ -10,18 +10,19 @@ import numpy as np
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.db.meanings.kinds import HOST_KINDS, kind_of
+from profdb.db.meanings.kinds import HOST_KINDS
 from profdb.db.names import check_text
 from profdb.db.tables import runs
 from profdb.queries.causes import Cause, Explainer, Headline, headlines
 from profdb.queries.causes.cause import commit_range
 from profdb.queries.results import Tabular
 from profdb.queries.runs import Run, RunFilter, list_runs
-from profdb.queries.scope import grouped, percent
+from profdb.queries.scope import IS_LOADED, grouped, percent
 from profdb.queries.trends import measures, setups, statistics
 from profdb.queries.trends.measures import RunIds
 from profdb.queries.trends.profile import Key
-from profdb.queries.trends.series import of_module, of_operator, operator_times
+from profdb.queries.trends.remembering import once_for_each_run
+from profdb.queries.trends.series import DEVICE_KINDS, of_module, of_operator, operator_times
 from profdb.queries.trends.setups import Difference
 from profdb.queries.trends.speeds import speeds, step_times
 
@@ -118,12 +119,27 @@ def is_sound(run: Run) -> bool:
 
 
 def run_ids(connection: sa.Connection, chosen: RunFilter) -> dict[str, int]:
-    return {row.name: row.id for row in connection.execute(sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()))}
+    """By name, the newest first."""
+    query = sa.select(_RUN.name, _RUN.id).where(*chosen.clauses()).order_by(_RUN.started_at.desc(), _RUN.id.desc())
+    return {row.name: row.id for row in connection.execute(query)}
+
+
+@once_for_each_run
+def described(connection: sa.Connection, ids: list[int]) -> dict[int, Run]:
+    by_name = run_ids(connection, RunFilter(ids=ids))
+    return {by_name[run.run]: run for run in list_runs(connection, RunFilter(ids=ids))}
+
+
+@once_for_each_run
+def ranks_of(connection: sa.Connection, ids: list[int]) -> dict[int, set[int]]:
+    query = sa.select(_SOURCE.run_id, _SOURCE.rank).where(_SOURCE.run_id.in_(ids), IS_LOADED, _SOURCE.rank.is_not(None))
+    found = grouped(connection.execute(query.distinct()), lambda row: row.run_id)
+    return {run_id: {row.rank for row in found.get(run_id, ())} for run_id in ids}
 
 
 def leading_kinds(keys: set[Key]) -> set[Key]:
     """On a run with device work, host operators mostly wait for it and move with it."""
-    device = {key for key in keys if kind_of(key[0]).role or key[0] == "xla_op"}
+    device = {key for key in keys if key[0] in DEVICE_KINDS}
     return {key for key in keys if key[0] == "input"} | (device or {key for key in keys if key[0] in HOST_KINDS})
 
 
@@ -272,10 +288,13 @@ def like_runs(
         return []
     chosen = RunFilter(run.workload, labels, until=run.started_at if earlier else None)
     ids = run_ids(connection, chosen)
-    ids[run.run] = connection.execute(sa.select(_RUN.id).where(_RUN.name == run.run)).scalar_one()
+    newest_first = list(ids.values())
+    if run.run not in ids:
+        ids[run.run] = connection.execute(sa.select(_RUN.id).where(_RUN.name == run.run)).scalar_one()
     found: list[tuple[Run, int]] = []
     for offset in range(0, len(ids), 4 * most):
-        page = [r for r in list_runs(connection, chosen, 4 * most, offset) if is_sound(r) and not r.excluded]
+        page = list(described(connection, newest_first[offset : offset + 4 * most]).values())
+        page = [r for r in page if is_sound(r) and not r.excluded]
         page = [r for r in page if not earlier or (r.started_at, ids[r.run]) < (run.started_at, ids[run.run])]
         page = [r for r in page if not other_commits or r.commit_sha != run.commit_sha]
         known = setups.setups(connection, [ids[run.run], *(ids[r.run] for r in page)])

@@ -1,7 +1,7 @@
 """One run against some earlier ones: its step, its operators, its added work, its memory and its metrics."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +45,21 @@ class Judge:
     """A `relative_error` is that of a difference, for a baseline that is too short to tell its own noise."""
 
     def __init__(self, connection: sa.Connection, run_ids: list[int], limits: Thresholds) -> None:
-        self._connection, self._limits = connection, limits
+        self._connection, self._run_ids, self._limits = connection, run_ids, limits
         self.explainer = Explainer(connection, run_ids)
-        self._operators: dict[int, dict[Key, float]] = {}
         self._peak = cache(self._find_peak)
+
+    @cached_property
+    def _operators(self) -> dict[int, dict[Key, float]]:
+        times = series.operator_times(self._connection, self._run_ids, of_device=True)
+        if not any(kind in series.DEVICE_KINDS for of_run in times.values() for kind, _ in of_run):
+            times = series.operator_times(self._connection, self._run_ids)
+        return {run_id: times.get(run_id, {}) for run_id in self._run_ids}
+
+    def _device_ns(self, sample: Sample) -> float:
+        return sample.scale * sum(
+            ns for (kind, _), ns in self._operators[sample.id].items() if kind in series.DEVICE_KINDS
+        )
 
     def step(self, baseline: list[Sample], sample: Sample, relative_error: float | None) -> Gate:
         gate = self._timed(baseline, sample, relative_error)
@@ -56,10 +67,11 @@ class Judge:
 
     def blames_host(self, last: Sample, sample: Sample) -> bool:
         """Hosts differ, as devices of one model do not. But a new library or setting may slow all code alike."""
-        if not self.explainer.explain(last.id, sample.id).is_slower_host:
-            return False
         known = setups.setups(self._connection, [last.id, sample.id])
-        return known[last.id] == known[sample.id]
+        device_grew_ns = self._device_ns(sample) - self._device_ns(last)
+        if known[last.id] != known[sample.id] or device_grew_ns > max(sample.step_ns - last.step_ns, 0) / 2:
+            return False
+        return self.explainer.explain(last.id, sample.id).is_slower_host
 
     def _timed(self, baseline: list[Sample], sample: Sample, relative_error: float | None) -> Gate:
         earlier, step_ns = np.array([[other.step_ns for other in baseline]]), sample.step_ns
@@ -75,16 +87,15 @@ class Judge:
 
     def operators(self, baseline: list[Sample], sample: Sample, step: Gate, relative_error: float | None) -> list[Gate]:
         limits, ids, times = self._limits, [other.id for other in baseline], self._operators
-        if missing := [run_id for run_id in (*ids, sample.id) if run_id not in times]:
-            times |= {run_id: {} for run_id in missing} | series.operator_times(self._connection, missing)
         measured = set.intersection(*({kind for kind, _ in times[run_id]} for run_id in (*ids, sample.id)))
         keys = history.leading_kinds({key for run_id in (*ids, sample.id) for key in times[run_id]})
         if not (shared := sorted(key for key in keys if key[0] in measured)):
             return []
         earlier = np.array([[times[other.id].get(key, 0) * other.scale for other in baseline] for key in shared])
         now = np.array([times[sample.id].get(key, 0) * sample.scale for key in shared])
-        added, chance = now - earlier.mean(axis=1), statistics.holm(_slower(earlier, now, relative_error))
-        fails = (chance < limits.false_alarm_rate) & (added > step.base * limits.operator_percent / 100)
+        added = now - earlier.mean(axis=1)
+        if (fails := added > step.base * limits.operator_percent / 100).any():
+            fails &= statistics.holm(_slower(earlier, now, relative_error)) < limits.false_alarm_rate
         # Where work was replaced or resized, one operator's time says nothing by itself.
         why = self.explainer.changed_work(baseline[-1].id, sample.id)
         fails &= why.is_comparable and not why.headlines and all(cause.change_ns >= 0 for cause in why.of_work)

@@ -5,7 +5,7 @@ import re
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
-from profdb.db.meanings.kinds import device_work_sql
+from profdb.db.meanings.kinds import KINDS, device_work_sql
 from profdb.db.names import check_text, is_storable
 from profdb.db.tables import code, events, rollups, runs
 from profdb.queries.scope import by_id, grouped
@@ -14,6 +14,7 @@ from profdb.queries.trends.profile import Key
 
 _SOURCE = runs.source.c
 LAUNCHER = "launcher"
+DEVICE_KINDS = (*(name for name, kind in KINDS.items() if kind.role), "xla_op")
 
 
 def operator_times(
@@ -22,10 +23,13 @@ def operator_times(
     key: str | None = None,
     only_kind: str | None = None,
     rank: int | None = None,
+    *,
+    of_device: bool = False,
 ) -> dict[int, dict[Key, float]]:
     """Self time in a step of each run's operators, or the whole time of the one with this key.
 
-    The kind `launcher` stands for the device work that an operator launched.
+    The kind `launcher` stands for the device work that an operator launched. `of_device` leaves the host's
+    operators out, but for its waits for input.
     """
     op, op_step = events.op.c, rollups.op_step.c
     chosen = [_SOURCE.run_id.in_(ids), _SOURCE.counts, *([] if rank is None else [_SOURCE.rank == rank])]
@@ -47,6 +51,7 @@ def operator_times(
     else:
         spent = spent.where(op_step.op_id == op.id)
         chosen += [op.kind == only_kind] if only_kind else []
+    chosen += [op.kind.in_(DEVICE_KINDS) | (op.role == "input")] if of_device else []
     query = sa.select(_SOURCE.run_id, _SOURCE.format, op.kind, op_key, op.role, spent.scalar_subquery())
     query = query.join_from(runs.source, events.op).where(*chosen, *([op_key == key] if key else []))
     times: dict[int, dict[Key, float]] = {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from profdb.db.tables import runs
+from profdb.queries.trends.remembering import once_for_each_run
 
 _SOURCE, _SETTING = runs.source.c, runs.setting.c
 # These choose which steps are profiled, and do not change how long one takes.
@@ -28,6 +29,10 @@ class Difference:
 
 
 def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, Setup]:
+    return _of_listed(connection, run_ids) if isinstance(run_ids, list) else _read(connection, run_ids)
+
+
+def _read(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]) -> dict[int, Setup]:
     loaded = (_SOURCE.run_id.in_(run_ids), _SOURCE.status.in_(("ok", "partial")))
     values: dict[int, dict[str, set[str]]] = {}
     sizes = sa.select(_SOURCE.run_id, sa.func.max(_SOURCE.world_size), sa.func.count(_SOURCE.rank.distinct()))
@@ -49,6 +54,9 @@ def setups(connection: sa.Connection, run_ids: list[int] | sa.Select[tuple[int]]
             if not key.startswith(_HARMLESS) and (value not in ("0", "false") or key.startswith("env.")):
                 values[run_id].setdefault(key, set()).add(value)
     return {run_id: {key: ", ".join(sorted(v)) for key, v in found.items()} for run_id, found in values.items()}
+
+
+_of_listed = once_for_each_run(_read)
 
 
 def methods(

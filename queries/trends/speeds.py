@@ -1,6 +1,7 @@
 """How long a run's steps take, as samples that can be held against another run's."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import sqlalchemy as sa
@@ -10,6 +11,7 @@ from profdb.db.tables import rollups, runs
 from profdb.queries.scope import SOURCE, average, grouped, is_counted
 from profdb.queries.trends import statistics
 from profdb.queries.trends.measures import RunIds
+from profdb.queries.trends.remembering import once_for_each_run
 from profdb.queries.trends.statistics import Floats
 
 _STEP = rollups.step.c
@@ -34,7 +36,7 @@ class Speed:
     """The sizes of a server's steps, which its clients choose."""
     phase: str | None
 
-    @property
+    @cached_property
     def usual(self) -> Floats:
         """The times without outliers. A server's steps are no outliers for their size."""
         expected = 1 if self.loads is None else self._time_at(self.loads)
@@ -70,6 +72,10 @@ class Speed:
 
 def speeds(connection: sa.Connection, ids: RunIds, phase: str | None = None) -> dict[int, Speed]:
     """By run, for those that have steps."""
+    return _counted(connection, ids) if isinstance(ids, list) and not phase else _read(connection, ids, phase)
+
+
+def _read(connection: sa.Connection, ids: RunIds, phase: str | None = None) -> dict[int, Speed]:
     # generate() has the sizes that its script chose.
     is_served = _STEP.phase.in_(SERVING) & (_STEP.origin != "call")
     load = sa.case(*((is_served & (_STEP.phase == of), _STEP[column]) for of, column in SIZE_COLUMNS.items()))
@@ -86,6 +92,9 @@ def speeds(connection: sa.Connection, ids: RunIds, phase: str | None = None) -> 
             rest, float((times - rest).mean()), samples, tokens, loads if (loads > 0).all() else None, own[0][1]
         )
     return found
+
+
+_counted = once_for_each_run(_read)
 
 
 def step_times(known: dict[int, Speed], oldest_first: list[int]) -> dict[int, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,13 +77,19 @@ def holm(p: Floats) -> Floats:
     return adjusted
 
 
+def _median(values: Floats) -> float:
+    """For a few values, Python's is many times as quick as NumPy's."""
+    return float(median(values.tolist()))
+
+
 def inliers(values: Sequence[float] | Floats) -> NDArray[np.bool_]:
     """False for what lies far from the rest, as a step with a checkpoint or a garbage collection does."""
     found = np.asarray(values, np.float64)
     if len(found) < 5:
         return np.ones(len(found), bool)
-    distance = np.abs(found - np.median(found))
-    limit = max(_OUTLIER_DEVIATIONS * _MAD_TO_DEVIATION * np.median(distance), 0.02 * abs(np.median(found)))
+    middle = _median(found)
+    distance = np.abs(found - middle)
+    limit = max(_OUTLIER_DEVIATIONS * _MAD_TO_DEVIATION * _median(distance), 0.02 * abs(middle))
     kept: NDArray[np.bool_] = distance <= limit
     return kept
 
@@ -104,9 +111,9 @@ def change_points(series: Sequence[float], least_change: float = 0.01) -> list[i
     if len(values) < 5:
         return []
     # A running median of three removes a single odd run and keeps an edge where it is.
-    padded = np.r_[np.median(values[:3]), values, np.median(values[-3:])]
-    smooth = np.median(np.stack([padded[:-2], values, padded[2:]]), axis=0)
-    deviation = max(noise(values), 0.001 * float(np.abs(np.median(values))), 1e-300)
+    padded = np.concatenate([[_median(values[:3])], values, [_median(values[-3:])]])
+    smooth = np.sort([padded[:-2], values, padded[2:]], axis=0)[1]
+    deviation = max(noise(values), 0.001 * abs(_median(values)), 1e-300)
     values = np.where(np.abs(values - smooth) > _OUTLIER_DEVIATIONS * deviation, smooth, values)
     # The largest of n scores passes this by chance about once in a hundred series.
     threshold = np.sqrt(2 * np.log(len(values))) + 1.5

@@ -74,6 +74,16 @@ def test_a_broken_commit_beside_the_guilty_one_leaves_a_range(lite, commit):
         capture.bisect(bad, good, JOB, db=lite.address)
 
 
+def test_a_lucky_run_in_which_the_new_work_looks_cheaper_misleads_nothing(lite, commit):
+    def pooling(name, device):
+        return {"edit": lambda program, place: place == "Block_1" and program.op(name, device)}
+
+    good, guilty = commit("good", pooling("aten::mean", 100)), commit("guilty", pooling("aten::sum", 50))
+    commit("lucky too")
+    bad = commit("later", pooling("aten::sum", 600))
+    assert capture.bisect(good, bad, JOB, db=lite.address).commit_sha == guilty
+
+
 def test_where_only_time_differs_it_is_found_and_where_nothing_does_it_says_so(lite, commit):
     commits = [commit(str(number), {"slower": {"Linear_0": 4}} if number > 1 else {}) for number in range(4)]
     assert capture.bisect(commits[0], commits[3], JOB, db=lite.address).commit_sha == commits[2]

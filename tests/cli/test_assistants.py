@@ -38,8 +38,8 @@ def test_every_tool_is_listed_and_answers_briefly(filled):
     assert filled.compare("nightly-01", "nightly-24").headline in told["compare"]
 
 
-def test_what_is_left_out_can_be_asked_for_as_the_answer_says(filled):
-    server, names, more = create_server(filled), [], {}
+def test_what_is_left_out_can_be_asked_for_as_the_answer_says(filled_lite):
+    server, names, more = create_server(filled_lite), [], {}
     while True:
         _, (answer,) = ask(server, ("runs", {"most_characters": 3000, **more}))
         text = answer.content[0].text
@@ -48,14 +48,14 @@ def test_what_is_left_out_can_be_asked_for_as_the_answer_says(filled):
         if not (rest := re.search(r'part="(\w+)" and skip=(\d+)', text)):
             break
         more = {"part": rest[1], "skip": int(rest[2])}
-    assert more and names == [run.run for run in filled.runs(workload="transformer")]
+    assert more and names == [run.run for run in filled_lite.runs(workload="transformer")]
 
 
 @pytest.mark.parametrize(
     ("call", "words"), [(("show", {"run": "x"}), "no run 'x'"), (("runs", {"part": "x"}), "parts")]
 )
-def test_a_mistake_is_an_error_with_its_cause(filled, call, words):
-    _, (answer,) = ask(create_server(filled), call)
+def test_a_mistake_is_an_error_with_its_cause(filled_lite, call, words):
+    _, (answer,) = ask(create_server(filled_lite), call)
     assert answer.is_error and words in answer.content[0].text
 
 

@@ -92,7 +92,7 @@ def test_calls_that_overlap_without_nesting_share_the_idle_time(lite, tmp_path):
             "aten::_scaled_dot_product_flash_attention",
             [[2, 4, 16, 8], [2, 4, 32, 8], [2, 4, 32, 8], [], []],
             ["", "", "", "0.", "True"],
-            *("attention", 4 * 2 * 4 * 16 * 32 * 8 / 2, 2 * 1024 + 2 * 2048),
+            *("attention", 4 * 2 * 4 * sum(range(17, 33)) * 8, 2 * 1024 + 2 * 2048),
         ),
         ("aten::add_", [[10, 20], [20], []], None, "elementwise", 200, 420),
         ("aten::sum", [[10, 20], []], None, "reduce", 200, 200),
@@ -234,7 +234,7 @@ def test_of_very_many_collectives_some_steps_are_read_and_that_is_said(db, tmp_p
         pytorch.write_trace(tmp_path / f"{rank}.json", pytorch.Job(steps=21, layers=1, rank=rank, world_size=2))
     db.ingest(tmp_path, run="r", workload="w")
     (whole,) = db.collectives("r").collectives
-    for module in ("analyses.collectives", "trends.measures"):
+    for module in ("analyses.ranks.waiting", "trends.measures"):
         monkeypatch.setattr(f"profdb.queries.{module}.MOST_CALLS", 21)
     found = db.collectives("r")
     assert "10 of its 20 steps" in found.notes[0]

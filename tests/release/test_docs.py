@@ -1,20 +1,14 @@
-"""The manual's examples run, on the demo's database."""
+"""The manual's examples run on the demo's database, and print what the manual shows."""
 
 import re
-import shlex
-import shutil
-from pathlib import Path
 
+import outputs
 import protos
 import pytest
 import reference
+from outputs import PAGES, ROOT
 
-import profdb
 from profdb.ingest.formats.ascend.catalog import KINDS
-from profdb.samples import demo, pytorch
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -23,10 +17,7 @@ def blocks(page, language):
 
 @pytest.fixture(scope="module")
 def demo_file(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    with profdb.connect(folder / "demo.sqlite") as db:
-        demo.fill(db, folder)
-    return folder / "demo.sqlite"
+    return outputs.make_database(tmp_path_factory.mktemp("demo"))
 
 
 @pytest.mark.parametrize("query", blocks(ROOT / "docs" / "sql.md", "sql"), ids=lambda query: query[3:40])
@@ -37,14 +28,11 @@ def test_a_recipe_gives_rows(filled, query):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "console") or blocks(page, "python")], ids=lambda page: page.name
 )
-def test_examples_run(demo_file, cli, page, tmp_path):
-    shutil.copy(demo_file, tmp_path / "profdb.sqlite")
-    pytorch.write_trace(tmp_path / "output" / "trace.json", pytorch.Job())
-    for line in re.findall(r"^\$ profdb (.*)", "".join(blocks(page, "console")), re.MULTILINE):
-        ended = cli(*shlex.split(line, comments=True))
-        assert ended.status == (3 if "exits 3" in line else 0), (line, ended.err)
-    for block in blocks(page, "python"):
-        exec(block, {})
+def test_examples_run_and_print_what_is_shown(demo_file, page):
+    assert outputs.with_outputs(page, demo_file) == page.read_text(), "run make generate"
+    with outputs.readers_folder(demo_file):
+        for block in blocks(page, "python"):
+            exec(block, {})
 
 
 def test_generated_files_are_current():

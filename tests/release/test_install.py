@@ -39,6 +39,11 @@ def test_ingest_search_serve_and_an_upgrade_work_when_installed(way, tmp_path):
     releases.restore(releases.FORMAT_1, "sqlite", str(database[1]))
     run(profdb, "db", "upgrade", *database, cwd=tmp_path)
     assert "pruned" in run(profdb, "runs", *database, cwd=tmp_path)
+    run(profdb, "db", "upgrade", "--db", releases.restore(releases.FORMAT_2, "sqlite", str(tmp_path / "2.sqlite")))
+    run(profdb, "report", "all", "-o", "report.html", "--db", "2.sqlite", cwd=tmp_path)
+    # The recorder gets into a job whose Python is not the one that profdb is installed in.
+    job = [sys.executable, "-c", "import sitecustomize; print(sitecustomize.__file__)"]
+    assert str(tmp_path / "env") in run(profdb, "run", "--torch", *database, "--", *job, cwd=tmp_path)
 
     pytorch.write_trace(tmp_path / "job" / "t.json", pytorch.Job(steps=3, layers=2))
     run(profdb, "ingest", "job", "--run", "r", *database, cwd=tmp_path)
@@ -53,6 +58,6 @@ def test_ingest_search_serve_and_an_upgrade_work_when_installed(way, tmp_path):
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
                 pages = "".join(client.get(f"/{page}?run=r").raise_for_status().text for page in ("run", "timeline"))
                 assets = set(re.findall(r'"(/static/[^"]+)"', pages))
-                assert [client.get(asset).status_code for asset in assets] == [200] * 3
+                assert [client.get(asset).status_code for asset in assets] == [200] * 5
         finally:
             server.terminate()

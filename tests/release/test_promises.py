@@ -16,7 +16,15 @@ def each(folders):
 
 
 def missing_from(release):
-    return set((release / "surface.txt").read_text().splitlines()) - surface()
+    """What was required may since have become optional."""
+    now = surface()
+    required = {name: set(told.split(", ")) for name, _, told in (line.partition(" requires ") for line in now) if told}
+
+    def requires_less(line):
+        name, _, told = line.partition(" requires ")
+        return bool(told) and name in required and required[name] <= {*told.split(", "), "nothing"}
+
+    return {line for line in set((release / "surface.txt").read_text().splitlines()) - now if not requires_less(line)}
 
 
 @each(releases.RELEASES)

@@ -62,5 +62,5 @@ def browse(browser, serve):
 
 
 @pytest.fixture
-def page(browse, filled):
-    return browse(filled)
+def page(browse, filled_lite):
+    return browse(filled_lite)

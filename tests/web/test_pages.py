@@ -43,8 +43,8 @@ def hold_figures_together(page, cli, db, run, tables):
             assert [row[column] for row in on_page] == figures, (table, column)
 
 
-def test_a_page_its_csv_and_the_commands_give_the_same_figures(page, cli, filled):
-    hold_figures_together(page, cli, filled, "nightly-03", TABLES)
+def test_a_page_its_csv_and_the_commands_give_the_same_figures(browse, cli, filled):
+    hold_figures_together(browse(filled), cli, filled, "nightly-03", TABLES)
 
 
 def test_they_do_on_a_real_trace_that_waits_for_input(browse, cli, lite, corpus):
@@ -55,7 +55,7 @@ def test_they_do_on_a_real_trace_that_waits_for_input(browse, cli, lite, corpus)
 def test_of_64_ranks_the_straggler_and_the_damaged_come_first_and_the_rest_follow(browse, lite, tmp_path):
     for rank in range(64):
         job = pytorch.Job(
-            steps=4, layers=1, rank=rank, world_size=64, stacks=True, slower={"": 2} if rank == 41 else {}
+            steps=4, layers=1, rank=rank, world_size=64, stacks=True, slower={"aten::mm": 4} if rank == 41 else {}
         )
         pytorch.write_trace(tmp_path / f"rank{rank}.json", job if rank == 41 else replace(job, all_reduce_us=3000))
     write(tmp_path / "rank57.json", (tmp_path / "rank57.json").read_bytes()[:-2000])
@@ -101,11 +101,11 @@ def test_the_first_bad_tensor_is_on_top_and_all_can_be_paged_to(browse, lite, tm
     assert len(downloaded(page, "tensors")) == 45
 
 
-def test_an_ascend_run_shows_its_phases_flops_and_cpu_use_and_others_do_not(page, filled):
+def test_an_ascend_run_shows_its_phases_flops_and_cpu_use_and_others_do_not(page, filled_lite):
     page.goto("/run?run=resnet-ascend#steps")
     page.wait_for_url("**tab=steps")
     assert shown(page, "averages")[0]["fp_and_bp"] == readable(
-        "time_ns", filled.steps("resnet-ascend").averages[0].fp_and_bp * 1e6
+        "time_ns", filled_lite.steps("resnet-ascend").averages[0].fp_and_bp * 1e6
     )
     page.goto("/run?run=all&tab=roofline")
     assert "333" in [row["mflops"] for row in shown(page, "flops")]
@@ -116,11 +116,11 @@ def test_an_ascend_run_shows_its_phases_flops_and_cpu_use_and_others_do_not(page
         assert page.locator("[data-tab=ipu], [data-tab=tensors]").count() == count
 
 
-def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, filled):
+def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, filled_lite):
     def stored(*where):
         return [
             readable("max_ns", row["max_ns"])
-            for row in filled.search("nightly-24", where=where, sort="max_ns", ascending=True)
+            for row in filled_lite.search("nightly-24", where=where, sort="max_ns", ascending=True)
         ]
 
     page.goto("/run?run=nightly-24&tab=operators")
@@ -195,12 +195,12 @@ def test_a_function_without_slices_of_its_own_leads_to_its_work(browse, lite, co
     assert details(page)["function"] == name
 
 
-def test_an_operator_has_its_host_and_its_device_side_by_side_for_the_chosen_rank(page, filled):
+def test_an_operator_has_its_host_and_its_device_side_by_side_for_the_chosen_rank(page, filled_lite):
     page.goto("/run?run=nightly-24&tab=operators&rank=1")
     page.locator("[data-table=launchers]").get_by_text("aten::mm", exact=True).click()
     host, device = (page.locator(side).bounding_box() for side in ("#own", "#launched"))
     assert (host["y"], host["x"] < device["x"]) == (device["y"], True)
-    launcher = next(each for each in filled.breakdown("nightly-24", rank=1).launchers if each.name == "aten::mm")
+    launcher = next(each for each in filled_lite.breakdown("nightly-24", rank=1).launchers if each.name == "aten::mm")
     assert values(page, "device-history-chart")[-1] == f"nightly-24: {readable('time_ns', launcher.time_ns)}"
     for picture in ("histogram", "device-histogram"):
         assert sum(int(words.rpartition(" ")[2]) for words in values(page, picture)) == 48
@@ -227,11 +227,11 @@ def test_an_operators_history_is_that_of_its_kind(browse, lite, tmp_path):
         expect(page.locator("#trend [data-words]").first).to_have_attribute("data-words", f"0: {time}")
 
 
-def test_the_flame_graph_zooms_by_keyboard_searches_and_leads_to_a_call(page, filled):
+def test_the_flame_graph_zooms_by_keyboard_searches_and_leads_to_a_call(page, filled_lite):
     page.goto("/run?run=nightly-24&tab=code")
-    frames = filled.flame("nightly-24").frames
+    frames = filled_lite.flame("nightly-24").frames
     assert frames[0].time_ns == pytest.approx(
-        sum(phase.device_ns for phase in filled.code("nightly-24", rank=0).phases), rel=1e-3
+        sum(phase.device_ns for phase in filled_lite.code("nightly-24", rank=0).phases), rel=1e-3
     )
     page.get_by_label("Search the frames").fill("block_")
     expect(page.locator("#flame-matches")).to_have_text(f"{100 * frames[4].time_ns / frames[0].time_ns:.1f}% matches")

@@ -41,8 +41,11 @@ def test_a_real_run_has_the_commands_figures_and_a_flame_graph_that_zooms(opened
     expect(frame).to_have_attribute("width", "100%")
 
 
-def test_a_comparison_has_the_commands_figures(opened, filled):
-    page, found = opened(filled, "nightly-24", "--base", "nightly-16"), filled.compare("nightly-16", "nightly-24")
+def test_a_comparison_has_the_commands_figures(opened, filled_lite):
+    page, found = (
+        opened(filled_lite, "nightly-24", "--base", "nightly-16"),
+        filled_lite.compare("nightly-16", "nightly-24"),
+    )
     expect(page.locator("#headline")).to_have_text(found.headline)
     assert [row["change_ns"] for row in shown(page, "changes")] == [
         readable("change_ns", p.change_ns) for p in found.parts
@@ -60,7 +63,7 @@ def test_64_ranks_are_all_there(opened, lite, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [[f"{HOSTILE}7"], [f"{HOSTILE}7", "--base", f"{HOSTILE}0"], ["all"]])
-def test_hostile_names_stay_text_and_every_format_has_a_report(opened, filled, arguments):
-    page = opened(filled, *arguments)
+def test_hostile_names_stay_text_and_every_format_has_a_report(opened, filled_lite, arguments):
+    page = opened(filled_lite, *arguments)
     expect(page.locator("h1")).to_contain_text(arguments[0])
     assert page.locator("img").count() == 0

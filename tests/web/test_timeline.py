@@ -14,13 +14,13 @@ def exported(page, link):
     return json.loads(download.value.path().read_text())
 
 
-def test_it_zooms_and_downloads_its_window(page, filled):
+def test_it_zooms_and_downloads_its_window(page, filled_lite):
     page.goto("/timeline?run=nightly-24&rank=0")
     _, length = settled(page)
     page.get_by_role("button", name="Zoom in").click()
     assert settled(page) == pytest.approx([length * 0.3, length * 0.7], abs=2)
     slices = sum(event["ph"] == "X" for event in exported(page, "#download")["traceEvents"])
-    assert slices / filled.search("nightly-24", "slice", where="rank=0").total == pytest.approx(0.4, abs=0.1)
+    assert slices / filled_lite.search("nightly-24", "slice", where="rank=0").total == pytest.approx(0.4, abs=0.1)
 
 
 def test_a_slice_at_any_depth_is_drawn_and_reached_by_pointer_or_keys(browse, lite, tmp_path):
@@ -78,9 +78,9 @@ def test_a_slices_panel_has_the_files_values_beside_it_and_its_url_restores_it(b
     expect(page.locator("#slice")).not_to_contain_text("1234567")
 
 
-def test_it_finds_by_name_and_goes_from_a_kernel_to_its_launch_and_back(page, filled):
+def test_it_finds_by_name_and_goes_from_a_kernel_to_its_launch_and_back(page, filled_lite):
     kernels = list(
-        filled.search(
+        filled_lite.search(
             "nightly-24",
             "slice",
             where=["rank=1", "name~softmax_warp_forward", "step=2"],
@@ -104,12 +104,17 @@ def test_it_finds_by_name_and_goes_from_a_kernel_to_its_launch_and_back(page, fi
     expect(page.locator("#message")).to_contain_text("No slice of rank 1 has")
 
 
-def test_it_goes_to_a_step_and_marks_its_critical_path(page, filled):
-    (step,) = filled.search("nightly-03", "step", where=["rank=0", "step=5"])
+def test_it_goes_to_a_step_and_marks_its_critical_path(page, filled_lite):
+    (step,) = filled_lite.search("nightly-03", "step", where=["rank=0", "step=5"])
     page.goto("/timeline?run=nightly-03&rank=0&step=5")
     page.wait_for_function("() => Number(new URLSearchParams(location.search).get('start')) > 0")
     start, end = settled(page)
-    assert start < step["start_ns"] - filled.window("nightly-03", rank=0).origin_ns < end < start + 1.1 * step["dur_ns"]
+    assert (
+        start
+        < step["start_ns"] - filled_lite.window("nightly-03", rank=0).origin_ns
+        < end
+        < start + 1.1 * step["dur_ns"]
+    )
     red = """canvas => new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer)
         .filter(pixel => pixel === 0xff362fbf).length"""
     assert page.locator("#timeline").evaluate(red) == 0
@@ -118,7 +123,7 @@ def test_it_goes_to_a_step_and_marks_its_critical_path(page, filled):
     assert page.locator("#timeline").evaluate(red) > 100
 
 
-def test_a_search_and_another_rank_keep_the_place(page, filled):
+def test_a_search_and_another_rank_keep_the_place(page, filled_lite):
     page.goto("/timeline?run=nightly-24&rank=0&step=8")
     page.wait_for_function("() => Number(new URLSearchParams(location.search).get('start')) > 0")
     start, end = settled(page)
@@ -131,8 +136,8 @@ def test_a_search_and_another_rank_keep_the_place(page, filled):
     assert (details(page)["step"], details(page)["rank"]) == ("8", "1")
 
 
-def test_a_failure_is_said_until_something_works_and_leaves_no_trace_in_the_url(browse, filled):
-    (page := browse(filled, refusals=True)).goto("/timeline?run=nightly-24&rank=0&step=99")
+def test_a_failure_is_said_until_something_works_and_leaves_no_trace_in_the_url(browse, filled_lite):
+    (page := browse(filled_lite, refusals=True)).goto("/timeline?run=nightly-24&rank=0&step=99")
     expect(page.locator("#message")).to_contain_text("has no step 99")
     assert "step" not in query(page)
     page.route("**/timeline/window*", lambda route: route.abort())

@@ -6,9 +6,9 @@ from programs import training
 from profdb.text import readable
 
 
-def test_a_comparison_leads_to_the_code_and_colours_only_what_changed(page, filled):
+def test_a_comparison_leads_to_the_code_and_colours_only_what_changed(page, filled_lite):
     page.goto("/compare?base=nightly-23&new=nightly-24")
-    found = filled.compare("nightly-23", "nightly-24")
+    found = filled_lite.compare("nightly-23", "nightly-24")
     expect(page.locator("#headline")).to_have_text(found.headline)
     expect(page.locator(".cause").first).to_contain_text(found.causes[0].place)
     bars = page.locator("#waterfall td.number").all_inner_texts()
@@ -56,8 +56,8 @@ def test_runs_without_steps_are_compared_and_followed_by_their_busy_time(browse,
     expect(page.locator("#details")).not_to_contain_text("kernel (only in")
 
 
-def test_a_history_marks_changes_of_work_and_opens_a_comparison_by_pointer_or_key(page, filled):
-    found = filled.history("transformer")
+def test_a_history_marks_changes_of_work_and_opens_a_comparison_by_pointer_or_key(page, filled_lite):
+    found = filled_lite.history("transformer")
     for way in ("pointer", "key"):
         page.goto("/history?workload=transformer")
         assert page.locator("#trend line.work-change").count() == len(found.work_changes) > 0
@@ -70,9 +70,9 @@ def test_a_history_marks_changes_of_work_and_opens_a_comparison_by_pointer_or_ke
         expect(page.locator("h1")).to_have_text("nightly-16 → nightly-17")
 
 
-def test_a_modules_history_ends_at_its_time_in_the_newest_run(browse, filled):
-    (page := browse(filled, refusals=True)).goto("/history?workload=transformer&module=Net_0/Block_*")
-    block = next(each for each in filled.modules("nightly-24").modules if each.module == "Net_0/Block_*")
+def test_a_modules_history_ends_at_its_time_in_the_newest_run(browse, filled_lite):
+    (page := browse(filled_lite, refusals=True)).goto("/history?workload=transformer&module=Net_0/Block_*")
+    block = next(each for each in filled_lite.modules("nightly-24").modules if each.module == "Net_0/Block_*")
     assert values(page, "trend")[-1] == f"nightly-24: {readable('time_ns', block.device_ns)}"
     page.get_by_label("or module").fill("Nothing_0")
     page.keyboard.press("Enter")

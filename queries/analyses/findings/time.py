@@ -161,19 +161,24 @@ class StepTime:
         own = duration(min(self.whole_ns - without, idle_ns))
         return f" About {own} of that is the profiler: without it, a step takes {duration(without)}."
 
+    def _is_matrix(self, name: str) -> bool:
+        return any(self._names.means(of, name.rpartition("/")[2]) for of in ("matrix", "whole_graph"))
+
     def _operators(self) -> Iterator[Finding]:
         host, _, kernels = operator_times(self._scope)
         computing = set(self._scope.values(self._scope.select(events.op, OP_KEY).where(OP.role == "compute")))
         of_host = [operator for operator in host if operator.kind in ("cpu_op", "tf_op")]
         of_host = [operator for operator in of_host if not self._names.means("compilation", operator.name or "")]
         candidates = [kernel for kernel in kernels if kernel.name in computing] if self._has_device else of_host
-        families = grouped((each for each in candidates if each.name), lambda each: kernel_family(each.name or ""))
+        # That all its matrix kernels together take most of a step is what a healthy job looks like.
+        others = (each for each in candidates if each.name and not self._is_matrix(each.name))
+        families = grouped(others, lambda each: kernel_family(each.name or ""))
         # The kernels of all of a rank's devices are summed, and a step's parts are their mean.
         devices = max([1, *(times.devices for times in self.splits)])
         for alike in ([*candidates[:1]], max(families.values(), key=_total_ns, default=[])):
             name, time_ns = (alike and alike[0].name) or "", _total_ns(alike) / devices
-            is_matrix = any(self._names.means(of, name.rpartition("/")[2]) for of in ("matrix", "whole_graph"))
-            if name and self.whole_ns and time_ns > (_MATRIX_OPERATOR if is_matrix else _OPERATOR) * self.whole_ns:
+            share = _MATRIX_OPERATOR if self._is_matrix(name) else _OPERATOR
+            if name and self.whole_ns and time_ns > share * self.whole_ns:
                 self.dominant = {each.name for each in alike if each.name}
                 what = (
                     f"{len(alike)} kernels {shortened(kernel_family(name), 80)} take"
