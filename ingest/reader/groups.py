@@ -38,6 +38,12 @@ def group_starts(*keys: Ints) -> Ints:
     return np.flatnonzero(changes)
 
 
+def sorted_distinct(values: Ints) -> Ints:
+    """As `np.unique`, which hashes and is ten times as slow where most values differ."""
+    in_order = np.sort(values)
+    return in_order[group_starts(in_order)]
+
+
 def map_distinct(function: Callable[..., int], *keys: Ints) -> Ints:
     """The function of each row's keys. It is called once for equal ones."""
     order = order_by(*keys)

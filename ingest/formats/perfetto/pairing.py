@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from profdb.db.columns import NULL, Columns, Ints, Mask, column, concatenate, length, take
-from profdb.ingest.reader.groups import group_starts, order_by
+from profdb.ingest.reader.groups import group_starts, order_by, sorted_distinct
 from profdb.ingest.reader.problems import Problems
 from profdb.ingest.reader.spool import Spool
 
@@ -40,7 +40,7 @@ class Parts:
 
 def dense(values: Ints) -> tuple[Ints, Ints]:
     """The distinct values, and each one's place among them. Small numbers sort faster than ids do."""
-    distinct = np.unique(values)
+    distinct = sorted_distinct(values)
     return distinct, np.searchsorted(distinct, values)
 
 

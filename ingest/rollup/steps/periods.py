@@ -12,6 +12,7 @@ for `copy`. Of such kernels, the one that runs least often and earliest wins: `e
 import numpy as np
 
 from profdb.db.columns import NULL, Ints, Mask
+from profdb.ingest.reader.groups import sorted_distinct
 from profdb.ingest.rollup.catalog import COMPUTE, Catalog
 from profdb.ingest.rollup.steps.passes import BackwardPasses
 from profdb.ingest.rollup.tree import Tree
@@ -70,7 +71,7 @@ class Work:
             np.bincount(np.searchsorted(self._times, starts), minlength=len(self._times) + 1)
             - np.bincount(np.searchsorted(self._times, ends), minlength=len(self._times) + 1)
         )
-        working = np.unique(starts[held > 0])
+        working = sorted_distinct(starts[held > 0])
         holds_most = np.count_nonzero(covered) >= _MOST_OF_THE_WORK * len(self._times)
         return (
             working

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from profdb.db.columns import NULL, Ints
-from profdb.ingest.reader.groups import spread
+from profdb.ingest.reader.groups import sorted_distinct, spread
 from profdb.ingest.rollup.catalog import INPUT, Catalog
 from profdb.ingest.rollup.columns import ColumnSet
 from profdb.ingest.rollup.steps import Steps
@@ -90,7 +90,7 @@ class Gaps:
         edges = [gaps.start_ns, gaps.end_ns, np.clip(gaps.launch_ns, gaps.start_ns, gaps.end_ns)]
         for stretches in (self._windows, self._loading, self._compiling):
             edges += [stretches.start_ns, stretches.end_ns]
-        cuts = np.unique(np.concatenate(edges))
+        cuts = sorted_distinct(np.concatenate(edges))
         rows, at = spread(np.searchsorted(cuts, gaps.start_ns), np.searchsorted(cuts, gaps.end_ns))
         gaps, starts = gaps[rows], cuts[at]
         cause = np.where(starts >= gaps.launch_ns, QUEUED, np.where(gaps.launch_track < 0, UNKNOWN, FOR_HOST))
