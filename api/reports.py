@@ -132,7 +132,7 @@ def histories_layout(found: Sequence[History]) -> Layout:
 
 def table_markdown(shown: Table, rows: Sequence[Row]) -> list[str]:
     """Without the columns that are empty in these rows."""
-    cells = {column: [shortened(cell_text(shown, row, column), 160) for row in rows] for column in shown.columns}
+    cells = {column: [shortened(cell_text(shown, row, column), 100) for row in rows] for column in shown.columns}
     if shown.indented:
         cells[shown.indented] = [
             "· " * row["depth"] + text for row, text in zip(rows, cells[shown.indented], strict=True)

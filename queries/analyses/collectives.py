@@ -13,6 +13,8 @@ from profdb.queries.layout import Layout, Note, noted, table
 from profdb.queries.results import Tabular
 from profdb.queries.scope import Row, Scope, grouped
 
+_JITTER = 0.02
+"""Some rank is always the last. It is not named for a wait below this part of the collectives' time."""
 _SLOWER_BY = 0.05
 
 
@@ -55,7 +57,10 @@ class Collectives(Tabular):
 
     def layout(self) -> Layout:
         opening = []
-        if late := self.late:
+        late = self.late
+        if late and late.wait_ns < _JITTER * sum(each.time_ns for each in self.collectives):
+            opening.append(f"No rank keeps the others waiting for more than {duration(late.wait_ns)} a step.")
+        elif late:
             opening.append(
                 f"Rank {late.rank} comes last to {late.calls_percent:.0f}% of the calls, "
                 f"and another waits {duration(late.wait_ns)} a step for it."

@@ -60,7 +60,7 @@ class Overview(Tabular):
                 "Each workload's latest run",
                 self.workloads,
                 "workload verdict step_ns trend_ns change_percent headline",
-                headings={"trend_ns": "trend", "change_percent": "change"},
+                headings={"trend_ns": "trend", "change_percent": "last change"},
                 labels={"trend_ns": _trend_label},
             ),
             table("operators", "Operators that cost the team most", self.operators, **of_costs),

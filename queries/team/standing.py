@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from profdb.db.units import shortened
 from profdb.queries.causes import Cause, Explainer, Headline, headlines
 from profdb.queries.runs import Run, RunRef
-from profdb.queries.scope import percent
 from profdb.queries.trends import gate, history, setups, statistics
 from profdb.queries.trends.history import Point
 from profdb.queries.trends.speeds import speeds, step_times
@@ -45,9 +44,9 @@ class Standing:
     trend_ns: list[float]
     """The step times of the runs like it, the oldest first."""
     change_percent: float | None
-    """From the first level of that trend to the last. None if its level held."""
+    """Of its latest shift. None if its level held."""
     headline: str | None
-    """Of its latest shift."""
+    """Of that shift, or of the regression that `check` found."""
 
 
 def standing(
@@ -65,10 +64,7 @@ def standing(
     explainer = Explainer(connection, [ids[name] for name in names]) if cuts else None
     shifts = [_shift(connection, explainer, workload, ids, known, *pair) for pair in pairwise(levels) if explainer]
 
-    change, headline = None, shifts[-1].headline if shifts else None
-    if shifts:
-        first, last = (statistics.typical([point.value for point in level]) for level in (levels[0], levels[-1]))
-        change = percent(last - first, first)
+    change, headline = (shifts[-1].change_percent, shifts[-1].headline) if shifts else (None, None)
     if checked.verdict == "regression":
         headline = _in_a_line(checked.headlines, checked.causes) or headline
     step_ns = values[-1] if names[-1:] == [latest.run] else None

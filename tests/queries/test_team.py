@@ -46,6 +46,7 @@ def test_each_workload_has_the_gates_verdict_and_a_headline(team):
     assert (first.run, first.verdict) == ("edited-9", "regression")
     assert first.headline == "aten::contiguous, 0 → 4 calls a step, in Net_0/Block_1"
     assert [(each.run, each.change_percent) for each in others][-1] == ("unharmed-9", None)
+    assert first.change_percent == [shift for shift in found.shifts if shift.workload == "edited"][-1].change_percent
     assert first.trend_ns == [point.value for point in team.history("edited").points]
 
 

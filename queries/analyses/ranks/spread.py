@@ -10,6 +10,7 @@ from profdb.queries.layout import Row
 
 # An odd rank differs from the median by this part of it, by more than ranks usually do, and by this part of a step.
 _OF_MEDIAN, _USUAL_DISTANCES, _OF_STEP = 0.2, 5, 0.01
+_ALIKE = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ def spread(by_rank: Mapping[int, float], ranks: Collection[int], step_ns: float)
 
 
 def spread_label(row: Row) -> str | None:
-    if not (found := row["over_ranks"]):
+    """None where the ranks agree."""
+    found = row["over_ranks"]
+    if not found or found.most_ns - found.least_ns <= _ALIKE * found.most_ns:
         return None
     odd = f"; odd: {named_ranks(found.odd_ranks)}" if found.odd_ranks else ""
     return f"{duration(found.least_ns)} to {duration(found.most_ns)}{odd}"
