@@ -116,7 +116,7 @@ class Breakdown(Tabular):
 
 
 def breakdown(scope: Scope, top: int = 15) -> Breakdown:
-    host, launchers, kernels = operator_times(scope)
+    host, launchers, kernels = operator_times(scope, with_spread=True) if top else ([], [], [])
     phases = scope.other_phases() if scope.phase is None and scope.step is None else []
     others = [times for phase in phases for times in device_times(replace(scope, phase=phase))]
     return Breakdown(device_times(scope), host[:top], launchers[:top], kernels[:top], others, **noted(*_notes(scope)))
@@ -186,13 +186,15 @@ def _is_left_out(source: Row, sources: list[Row]) -> bool:
     return not source["counts"] and source["basis"] != "prefill"
 
 
-@once
-def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
-    """Host operators, launchers and kernels."""
+def operator_times(
+    scope: Scope, *, with_spread: bool = False
+) -> tuple[list[OperatorTime], list[OperatorTime], list[OperatorTime]]:
+    """Host operators, launchers and kernels. Their spread over the ranks takes a row for each rank and operator."""
     steps = scope.counted_steps()
     spent, launcher = rollups.op_step, events.op.alias("launcher")
     keys = (
-        *(SOURCE.rank, SOURCE.format, SOURCE.basis, OP.kind, OP.role, OP_KEY.label("name")),
+        *([SOURCE.rank] if with_spread else []),
+        *(SOURCE.format, SOURCE.basis, OP.kind, OP.role, OP_KEY.label("name")),
         sa.func.coalesce(launcher.c.op_key, launcher.c.name).label("launcher"),
     )
     sums = (sa.func.sum(spent.c.calls).label("calls"), sa.func.sum(spent.c.self_ns).label("ns"))
@@ -217,7 +219,7 @@ def operator_times(scope: Scope) -> tuple[list[OperatorTime], list[OperatorTime]
         times = []
         for key, found in groups.items():
             calls, time_ns = (sum(row[name] / steps[row["format"]] for row in found) for name in ("calls", "ns"))
-            times.append(OperatorTime(*key, calls, time_ns, over_ranks(found)))
+            times.append(OperatorTime(*key, calls, time_ns, over_ranks(found) if with_spread else None))
         return sorted(times, key=lambda time: (-round(time.time_ns, 3), time.name or ""))
 
     launched = on_device if any(row["launcher"] for row in on_device) else []
