@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -19,6 +20,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# As the command does. Otherwise each collection walks all that pytest and the earlier tests hold.
+gc.set_threshold(100_000, 50, 100)
 
 BACKENDS = ["sqlite", "postgresql"]
 

@@ -22,7 +22,9 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_ingest_search_serve_and_an_upgrade_work_when_installed(way, tmp_path):
+def test_ingest_search_serve_and_an_upgrade_work_when_installed(way, tmp_path, monkeypatch):
+    # Only the modules that are used get compiled, and only once.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
     pip, wanted = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"

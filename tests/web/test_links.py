@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass
+from functools import cache
 from html.parser import HTMLParser
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -53,6 +54,11 @@ class Walk:
     def __init__(self, db):
         self.db, self.client = db, TestClient(create_app(db), base_url="http://localhost")
         self.opened, self.held = set(), set()
+        # Many rows lead to the same place.
+        self.answer, self.frames = cache(self.answer), cache(self.frames)
+
+    def answer(self, address):
+        return self.client.get(address).json()
 
     def read(self, address):
         """Returns the addresses that the page leads to."""
@@ -81,17 +87,17 @@ class Walk:
 
     def hold(self, link, query, row, rank):
         if "path" in query:
-            assert "message" not in self.client.get(f"/timeline/path?{urlencode(query)}").json(), link
+            assert "message" not in self.answer(f"/timeline/path?{urlencode(query)}"), link
         if not query.keys() & {"find", "module", "function", "operator", "step"}:
             return
-        place = self.client.get(f"/timeline/place?{urlencode(query)}").json()
+        place = self.answer(f"/timeline/place?{urlencode(query)}")
         assert "message" not in place, (link, place)
         assert rank in (None, str(place["rank"])), link
         if "step" in query:
             assert query["step"] == row["step"]
             return
         (found,) = self.db.search(query["run"], "slice_args", where=f"id={place['slice_id']}")
-        stack = self.stack(query["run"], found)
+        stack = self.frames(query["run"], found["source_id"], found["path_id"])
         self.held.add(link.table or "causes")
         if module := row.get(MODULE.get(link.table)) or query.get("module"):
             assert re.match(re.escape(module).replace(r"_\*", r"(_\d+)?") + "(/|$)", stack[0]["module"]), link
@@ -109,10 +115,10 @@ class Walk:
                 told.append(of_operator[0]["shapes"])
             assert row["shapes"].replace(" ", "") in [text.replace(" ", "") for text in told], link
 
-    def stack(self, run, found):
+    def frames(self, run, source_id, path_id):
         """The frames of a slice's code path, the innermost first."""
-        frames, where = [], f"path_id={found['path_id']}"
-        while rows := list(self.db.search(run, "code_path", where=[f"source_id={found['source_id']}", where], limit=1)):
+        frames, where = [], f"path_id={path_id}"
+        while rows := list(self.db.search(run, "code_path", where=[f"source_id={source_id}", where], limit=1)):
             frames.append(rows[0])
             if rows[0]["parent_id"] is None:
                 break

@@ -148,10 +148,10 @@ def test_operators_are_filtered_with_their_sort_kept_paged_and_opened(page, fill
 
 def test_a_phase_holds_for_the_findings_and_the_steps(page):
     page.goto("/run?run=server")
+    expect(page.locator("#findings")).to_contain_text("The device is idle in decode")
     page.get_by_label("Steps").select_option("prefill")
     page.get_by_role("button", name="Show").click()
-    page.wait_for_url("**phase=prefill*")
-    assert {text.split()[-1] for text in page.locator(".finding h3 > a:first-child").all_inner_texts()} == {"prefill"}
+    expect(page.locator("#findings")).to_contain_text("Nothing stands out.")
     tab(page, "Steps")
     assert {row["phase"] for row in shown(page, "steps")} == {"prefill"}
     assert shown(page, "prefill_sizes")[0]["most"] == "512"
