@@ -12,6 +12,12 @@ from profdb.db.columns import NULL, Columns, Ints, length, take
 T = TypeVar("T")
 
 
+class _Pickler(pickle.Pickler):
+    """An unpickled array would get a copy of its dtype, and `np.add.at` takes twenty times as long with such a one."""
+
+    dispatch_table = {type(np.dtype(np.int64)): lambda dtype: (np.dtype, (dtype.str,))}  # noqa: RUF012
+
+
 class Spool(Generic[T]):
     """A list of items in a file of our own temporary folder. It can be sent to another process."""
 
@@ -27,7 +33,7 @@ class Spool(Generic[T]):
     def append(self, item: T) -> None:
         with self._path.open("ab") as stream:
             self._offsets.append(stream.tell())
-            pickle.dump(item, stream, protocol=5)
+            _Pickler(stream, protocol=5).dump(item)
         if self.on_append:
             self.on_append(self._offsets[-1])
 

@@ -1,5 +1,6 @@
 """Turns packets into rows of events, flow points and counter samples. Their times are still on their own clocks."""
 
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from profdb.ingest.formats.perfetto import schema
 from profdb.ingest.formats.perfetto.gpu_stages import as_track_event
 from profdb.ingest.formats.perfetto.packets import Packets
 from profdb.ingest.formats.perfetto.schema import signed
-from profdb.ingest.formats.perfetto.sequences import Sequences, State
+from profdb.ingest.formats.perfetto.sequences import Generation, Sequences, State
 from profdb.ingest.formats.perfetto.templates import LIFTED, Templates
 from profdb.ingest.formats.perfetto.tracks import made_up_uuid
 from profdb.ingest.reader.problems import Problems
@@ -44,7 +45,11 @@ class Decoder:
         # Each timestamp may move its clock on, whatever its packet holds.
         clock, ts = self._sequences.time_of(packet, state)
         if packet.HasField("track_event"):
-            self._add_event(packet.track_event, packet, state, clock, ts)
+            event = packet.track_event
+            if event.type == schema.END and ts != NULL and state.generation.is_valid and _is_bare(event):
+                self._rows["events"].append((ts, clock, signed(event.track_uuid) or state.track, *self._bare_end))
+            else:
+                self._add_event(event, packet, state, clock, ts)
         elif packet.HasField("gpu_render_stage_event"):
             stage = packet.gpu_render_stage_event
             event = as_track_event(stage, state.generation, self._sequences.tracks)
@@ -65,6 +70,12 @@ class Decoder:
                 self._sequences.clocks.note_use(columns["clock"])
                 rows.clear()
         return found
+
+    @cached_property
+    def _bare_end(self) -> tuple[int, ...]:
+        """The columns from `key` on of an end that says nothing of its own. Most traces are half made of those."""
+        key, *described = self._templates.of(schema.TrackEvent(type=schema.END), Generation(), "E")
+        return key, ord("E"), NULL, NULL, NULL, *described
 
     def _add_event(self, event: Any, packet: Any, state: State, clock: int, ts: int, dur: int | None = None) -> None:
         """A `dur` makes it a whole slice. It takes from the event all that differs among like ones."""
@@ -149,3 +160,12 @@ class Decoder:
 def _unknown_numbers(message: Any) -> set[int]:
     fields = UnknownFieldSet(message)
     return {fields[place].field_number for place in range(len(fields))}
+
+
+def _is_bare(end: Any) -> bool:
+    return bool(end.SerializeToString() == _bare_end_on(end.track_uuid))
+
+
+@lru_cache(1024)
+def _bare_end_on(track_uuid: int) -> bytes:
+    return bytes(schema.TrackEvent(type=schema.END, track_uuid=track_uuid or None).SerializeToString())

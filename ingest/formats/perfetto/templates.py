@@ -53,10 +53,10 @@ class Templates:
         places = _PLACES if phase in "BX" else _PLACES_OF_INSTANTS if phase in "iIn" else {}
         interned = generation.interned["debug_annotation_names"]
         annotations, ids = event.debug_annotations, dict[int, int]()
-        for number in reversed(range(len(annotations))):
-            annotation = annotations[number]
-            name = interned.get(annotation.name_iid, "") if annotation.name_iid else annotation.name.decode("latin-1")
-            if name in places and (which := annotation.WhichOneof("value")) in ("int_value", "uint_value"):
+        names = [interned.get(iid, "") if (iid := a.name_iid) else a.name.decode("latin-1") for a in annotations[:]]
+        for number in reversed([number for number, name in enumerate(names) if name in places]):
+            annotation, name = annotations[number], names[number]
+            if (which := annotation.WhichOneof("value")) in ("int_value", "uint_value"):
                 value = getattr(annotation, which)
                 # Of two values for one id, the other stays an argument.
                 if NULL < value < -NULL and ids.setdefault(places[name], value) == value:
