@@ -52,7 +52,7 @@ def readable(column: str, value: Any) -> str:
             return sign + (duration(value) if suffix == "ns" else size(value) if suffix == "bytes" else f"{value:.1f}%")
         if column in ("bytes_per_s", "bus_bytes_per_s"):
             return bandwidth(value)
-        if column in ("samples_per_s", "tokens_per_s"):
+        if column in ("samples_per_s", "tokens_per_s") or (column == "devices" and isinstance(value, float)):
             return amount(value)
         if column == "flops_per_s":
             return arithmetic(value)

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
-from typing import Any
 
 import sqlalchemy as sa
 
 from profdb.db.errors import NotFoundError, UsageError
 from profdb.db.tables import runs
-from profdb.db.units import amount, shortened, sparkline
+from profdb.db.units import shortened, sparkline
 from profdb.db.words import counted, some
 from profdb.queries.causes import headlines
 from profdb.queries.layout import Layout, Note, Row, noted, table
@@ -50,10 +49,7 @@ class Overview(Tabular):
         words += [f"{verdicts['inconclusive']} not judged"] if verdicts["inconclusive"] else []
         opening = [f"{counted(len(self.workloads), 'workload')}: {', '.join(words)}."]
         opening += map(_in_words, self.shared_changes)
-        of_costs: dict[str, Any] = {
-            "headings": {"team_percent": "of all"},
-            "labels": {"devices": lambda row: amount(row["devices"])},
-        }
+        of_costs = {"team_percent": "of all"}
         tables = [
             table(
                 "workloads",
@@ -63,8 +59,8 @@ class Overview(Tabular):
                 headings={"trend_ns": "trend", "change_percent": "last change"},
                 labels={"trend_ns": _trend_label},
             ),
-            table("operators", "Operators that cost the team most", self.operators, **of_costs),
-            table("kernels", "Kernels that cost the team most", self.kernels, **of_costs),
+            table("operators", "Operators that cost the team most", self.operators, headings=of_costs),
+            table("kernels", "Kernels that cost the team most", self.kernels, headings=of_costs),
         ]
         return Layout(opening, tables, self.notes)
 

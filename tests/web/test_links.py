@@ -55,7 +55,7 @@ class Walk:
         self.db, self.client = db, TestClient(create_app(db), base_url="http://localhost")
         self.opened, self.held = set(), set()
         # Many rows lead to the same place.
-        self.answer, self.frames = cache(self.answer), cache(self.frames)
+        self.answer, self.frames, self.op_key = cache(self.answer), cache(self.frames), cache(self.op_key)
 
     def answer(self, address):
         return self.client.get(address).json()
@@ -104,8 +104,8 @@ class Walk:
         if link.table in ("functions", "culprits", "synchronisations") and "function" in query:
             assert (stack[0]["function"] or "", str(stack[0]["line"] or "")) == (row["function"], row["line"]), link
         if name := row.get(OPERATOR.get(link.table), "").removesuffix(" (backward)"):
-            (op, *_) = self.db.search(query["run"], condition={"filter_condition": {"name": {"in": [found["name"]]}}})
-            names = [found["name"], op["op_key"], *(re.sub(r"_\d+$", "", frame["name"]) for frame in stack)]
+            op_key = self.op_key(query["run"], found["name"])
+            names = [found["name"], op_key, *(re.sub(r"_\d+$", "", frame["name"]) for frame in stack)]
             assert name.removeprefix("'") in [*names, *(frame["name"] for frame in stack)], link
         if row.get("shapes") and link.table in ("roofline", "shapes"):
             stated = [str(value).replace("\r\n", "") for value in (found["args"] or {}).values()]
@@ -114,6 +114,10 @@ class Walk:
             if len(of_operator := list(self.db.search(query["run"], "op_shape", condition=of_name))) == 1:
                 told.append(of_operator[0]["shapes"])
             assert row["shapes"].replace(" ", "") in [text.replace(" ", "") for text in told], link
+
+    def op_key(self, run, name):
+        (op, *_) = self.db.search(run, condition={"filter_condition": {"name": {"in": [name]}}}, limit=1)
+        return op["op_key"]
 
     def frames(self, run, source_id, path_id):
         """The frames of a slice's code path, the innermost first."""
@@ -151,11 +155,16 @@ def test_of_a_real_run(lite, corpus, files, tables):
     assert walk.held >= set(tables.split())
 
 
-def test_of_a_rank_a_phase_a_comparison_and_a_history(filled):
+def test_of_a_comparison_and_a_history(filled):
     walk = Walk(filled)
-    walk.through_run("nightly-03", rank=1)
-    walk.through_run("server", phase="prefill")
     walk.read("/compare?base=nightly-16&new=nightly-24")
     walk.read("/history?workload=transformer")
     walk.read("/overview?since=")
-    assert walk.held >= {"causes", "module_tree", "changes", "roofline", "newest_operators"}
+    assert walk.held >= {"causes", "changes", "newest_operators"}
+
+
+def test_of_a_rank_and_a_phase(filled_lite):
+    walk = Walk(filled_lite)
+    walk.through_run("nightly-03", rank=1)
+    walk.through_run("server", phase="prefill")
+    assert walk.held >= {"module_tree", "roofline"}
