@@ -194,15 +194,17 @@ def _best_first(causes: list[Cause]) -> list[Cause]:
     grows = {of: sum(c.change_ns for c in causes if c.work_changed == of) >= 0 for of in (True, False)}
 
     def rank(cause: Cause) -> tuple[object, ...]:
-        is_against = (cause.change_ns >= 0) != grows[cause.work_changed]
+        is_growth = grows[cause.work_changed]
+        with_sum_ns = cause.change_ns if is_growth else -cause.change_ns
+        # A few added calls may measure as a saving by chance.
+        is_against = (cause.change_ns >= 0) != is_growth and not (is_growth and _only_adds_calls(cause))
         is_gradient = cause.work_changed and cause.phase == "backward"
-        return (
-            not cause.work_changed,
-            not cause.is_edited_line,
-            is_against,
-            is_gradient,
-            -abs(cause.change_ns),
-            cause.place,
-        )
+        size_ns = abs(cause.change_ns) if is_against else with_sum_ns
+        return not cause.work_changed, not cause.is_edited_line, is_against, is_gradient, -size_ns, cause.place
 
     return sorted(causes, key=rank)
+
+
+def _only_adds_calls(cause: Cause) -> bool:
+    calls = [change for change in cause.changes if change.what == "calls"]
+    return bool(calls) and all(float(change.new) > float(change.base) for change in calls)

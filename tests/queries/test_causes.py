@@ -9,6 +9,7 @@ from programs import ADDED, Nights, copying, training
 
 import profdb
 from profdb import reports
+from profdb.queries.causes import Cause, WorkChange, _best_first
 from profdb.samples.pytorch import Job, write_trace
 
 
@@ -220,3 +221,16 @@ def test_history_takes_another_phase_for_no_change_of_work_or_method(lite, tmp_p
     found = lite.history("serving")
     assert found.method_note.startswith("The steps of decode are of another phase than those of prefill.")
     assert found.work_changes == []
+
+
+def test_added_calls_that_measure_as_a_saving_still_come_before_the_gradients_that_follow():
+    def cause(module, phase, change_ns, calls):
+        changes = [WorkChange("aten::clone", "calls", *calls)]
+        return Cause(module, None, None, None, None, change_ns, True, "work", changes, phase)
+
+    found = [
+        cause("spared", "forward", -5_000, (1, 0)),
+        cause("gradient", "backward", 38_000, (0, 1)),
+        cause("edited", "forward", -1_000, (0, 1)),
+    ]
+    assert [each.module for each in _best_first(found)] == ["edited", "gradient", "spared"]
