@@ -14,6 +14,7 @@ from profdb.queries.scope import OP, OP_KEY, SOURCE, Scope
 MOST_CALLS = 20_000
 _BINS = 24
 _SLICE, _SITE, _LAUNCH = events.slice_.c, events.site.c, events.launch.c
+_ID = sa.literal_column(events.slice_id("source_id", "seq"), sa.BigInteger)
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,23 @@ def durations(scope: Scope, name: str, kind: str) -> Durations:
     check_text(kind)
     query = scope.select(events.op, SOURCE.rank, OP.source_id, OP.id).order_by(SOURCE.rank, SOURCE.id)
     ops = scope.rows(query.where(SOURCE.has_events, OP.kind == kind, (OP.name == name) | (name == OP_KEY)))
-    own, launched = [np.zeros((0, 1), np.int64)], [np.zeros((0, 1), np.int64)]
+    own, launched, launches = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0
+    ended = sa.select(_SLICE.dur_ns, _SLICE.site_id).where(_SLICE.dur_ns >= 0)
     for source_id in sorted({op["source_id"] for op in ops if op["rank"] == ops[0]["rank"]}):
         ids = [op["id"] for op in ops if op["source_id"] == source_id]
-        ended = sa.select(_SLICE.dur_ns).where(_SLICE.source_id == source_id, _SLICE.dur_ns >= 0)
-        ended = ended.order_by(_SLICE.start_ns, _SLICE.seq).limit(MOST_CALLS + 1)
         sites = sa.select(_SITE.id).where(_SITE.source_id == source_id, _SITE.op_id.in_(ids))
-        own.append(scope.ints(ended.where(_SLICE.site_id.in_(sites))))
-        work = sa.select(_LAUNCH.seq).where(_LAUNCH.source_id == source_id, _LAUNCH.op_id.in_(ids))
-        if scope.values(work.limit(1)):
-            of_device = scope.select_with_op(events.site, _SITE.id).where(SOURCE.id == source_id, OP.role.is_not(None))
-            launched.append(scope.ints(ended.where(_SLICE.seq.in_(work), _SLICE.site_id.in_(of_device))))
-    sides = [np.concatenate(side)[:, 0] for side in (own, launched)]
-    is_sample = max(map(len, sides)) > MOST_CALLS
-    return Durations(_bins(sides[0]), _bins(sides[1]), ops[0]["rank"] if ops else None, is_sample)
+        calls = ended.where(_SLICE.source_id == source_id, _SLICE.site_id.in_(sites))
+        own.append(scope.ints(calls.order_by(_SLICE.start_ns, _SLICE.seq).limit(MOST_CALLS + 1))[:, 0])
+
+        work = sa.select(_ID).select_from(events.launch).where(_LAUNCH.source_id == source_id, _LAUNCH.op_id.in_(ids))
+        found = scope.ints(ended.where(_ID.in_(work.order_by(_LAUNCH.seq).limit(MOST_CALLS + 1))))
+        # An operator also launches the device's records of its synchronisations.
+        of_device = scope.select_with_op(events.site, _SITE.id).where(SOURCE.id == source_id, OP.role.is_not(None))
+        launched.append(found[np.isin(found[:, 1], scope.values(of_device)), 0])
+        launches += len(found)
+    own_ns, launched_ns = np.concatenate(own), np.concatenate(launched)
+    is_sample = max(len(own_ns), launches) > MOST_CALLS
+    return Durations(_bins(own_ns), _bins(launched_ns), ops[0]["rank"] if ops else None, is_sample)
 
 
 def _bins(lengths: Ints) -> list[Bin]:

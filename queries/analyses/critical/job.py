@@ -50,17 +50,16 @@ class JobReplay:
         self._scope, self._limits = scope, (most_slices, refuses_more)
         self.shown = RankReplay(scope, most_slices, refuses_more=refuses_more)
         communicates = any(each.on_device and each.role == "communication" for each in self.shown.stretch.slices)
-        self.waits = account(scope).waits if communicates else {}
+        has_others = any(source["rank"] != self.shown.rank for source in replace(scope, rank=None).sources())
+        self.waits = account(scope).waits if communicates and has_others else {}
 
     @cached_property
     def ranks(self) -> list[RankReplay]:
         """The one that is shown, and then those that it may wait for: all, or a sample with the latest ones."""
+        if not self.waits:
+            return [self.shown]
         by_lateness, stages = sorted(self.waits, key=self.waits.__getitem__), pipeline(replace(self._scope, rank=None))
-        of_stages = (
-            [min(of.ranks, key=lambda rank: self.waits.get(rank, 0)) for of in stages.stages]
-            if stages and self.waits
-            else []
-        )
+        of_stages = [min(of.ranks, key=lambda rank: self.waits.get(rank, 0)) for of in stages.stages] if stages else []
         typical = by_lateness[len(by_lateness) // 2 :][:1]
         wanted = list(dict.fromkeys([self.shown.rank, *of_stages, *typical, *by_lateness]))
         found = [self.shown]
