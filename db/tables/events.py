@@ -92,6 +92,9 @@ def slice_id(source_id: str, seq: str) -> str:
     return f"{source_id} * 4294967296 + {seq}"
 
 
+own_slice_id = sa.literal_column(slice_id("source_id", "seq"), sa.BigInteger)
+"""The same in a query of one table, whose rows are slices or belong to one."""
+
 arg_set = _event_table("arg_set", json_text("args", required=True))
 
 # Stored in time order, so the key alone answers a time window.

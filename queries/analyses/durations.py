@@ -14,7 +14,6 @@ from profdb.queries.scope import OP, OP_KEY, SOURCE, Scope
 MOST_CALLS = 20_000
 _BINS = 24
 _SLICE, _SITE, _LAUNCH = events.slice_.c, events.site.c, events.launch.c
-_ID = sa.literal_column(events.slice_id("source_id", "seq"), sa.BigInteger)
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,9 @@ def durations(scope: Scope, name: str, kind: str) -> Durations:
         calls = ended.where(_SLICE.source_id == source_id, _SLICE.site_id.in_(sites))
         own.append(scope.ints(calls.order_by(_SLICE.start_ns, _SLICE.seq).limit(MOST_CALLS + 1))[:, 0])
 
-        work = sa.select(_ID).select_from(events.launch).where(_LAUNCH.source_id == source_id, _LAUNCH.op_id.in_(ids))
-        found = scope.ints(ended.where(_ID.in_(work.order_by(_LAUNCH.seq).limit(MOST_CALLS + 1))))
+        work = sa.select(events.own_slice_id).select_from(events.launch)
+        work = work.where(_LAUNCH.source_id == source_id, _LAUNCH.op_id.in_(ids))
+        found = scope.ints(ended.where(events.own_slice_id.in_(work.order_by(_LAUNCH.seq).limit(MOST_CALLS + 1))))
         # An operator also launches the device's records of its synchronisations.
         of_device = scope.select_with_op(events.site, _SITE.id).where(SOURCE.id == source_id, OP.role.is_not(None))
         launched.append(found[np.isin(found[:, 1], scope.values(of_device)), 0])

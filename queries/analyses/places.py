@@ -120,8 +120,7 @@ def _onward(scope: Scope, source_id: int, start: Start) -> list[_Stretch]:
 
 
 def _beyond(scope: Scope, slice_id: int, *, backwards: bool) -> _Stretch:
-    own_id = sa.literal_column(events.slice_id("source_id", "seq"), sa.BigInteger)
-    for start in scope.values(sa.select(_SLICE.start_ns).where(own_id == slice_id)):
+    for start in scope.values(sa.select(_SLICE.start_ns).where(events.own_slice_id == slice_id)):
         seq = slice_id % _IDS_PER_SOURCE
         if backwards:
             return _Stretch(last_ns=start, clauses=(_SLICE.seq < seq,))
